@@ -1,0 +1,55 @@
+"""Frozen dataclasses to and from the plain values that JSON and checkpoints hold."""
+
+import dataclasses
+import functools
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+_field_types = functools.cache(get_type_hints)
+
+
+def to_plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return [to_plain(item) for item in value]
+    return value
+
+
+def from_plain(kind: type[T], value: Any) -> T:
+    """Build `kind` from plain values. A ValueError names the first place that does not fit its annotation."""
+    return _build(kind, value, kind.__name__.lower())
+
+
+def _build(kind: Any, value: Any, where: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Union:
+        return _build(_alternative(arguments, value), value, where)
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple and isinstance(value, (list, tuple)):
+        kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
+        if len(kinds) == len(value):
+            return tuple(_build(item_kind, item, where) for item_kind, item in zip(kinds, value))
+    if origin is dict and isinstance(value, dict):
+        return {key: _build(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        types = _field_types(kind)
+        try:
+            return kind(**{key: _build(types[key], item, f"{where}.{key}") for key, item in value.items()})
+        except (KeyError, TypeError):
+            raise ValueError(f"{where} has missing or unknown fields") from None
+    if kind is type(value) or (kind is float and type(value) is int):
+        return value
+    raise ValueError(f"{where} cannot be {value!r:.40}")
+
+
+def _alternative(kinds: tuple[Any, ...], value: Any) -> Any:
+    """The member of a union that `value` claims to be. Dataclasses are told apart by their `kind` field."""
+    for kind in kinds:
+        if kind is type(value) or (isinstance(value, dict) and getattr(kind, "kind", ...) == value.get("kind")):
+            return kind
+    return kinds[0]
