@@ -1,0 +1,53 @@
+"""The engines that run a bundle's graphs, behind one small interface."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple, Optional
+
+import numpy as np
+
+from ffruntime.bundle import Bundle
+from ffruntime.errors import BundleError, OptionError
+
+# Takes tensors by name, each with a leading axis for one sample, and gives the graph's outputs by name.
+# Quantised tensors are int8, or uint8 on ONNX Runtime; `to_real` reads both.
+Session = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
+
+
+class Engine(NamedTuple):
+    module: str
+    needs: str  # the bundle's file that shows that it has this engine's format
+    imports: tuple[str, ...]  # any one will do
+    package: str
+
+
+ENGINES = {  # fastest first
+    "litert": Engine("litert", "model.tflite", ("ai_edge_litert", "tflite_runtime"), "ai-edge-litert"),
+    "onnxruntime": Engine("onnx_runtime", "model.onnx", ("onnxruntime",), "onnxruntime"),
+    "numpy": Engine("reference", "weights.npz", ("numpy",), "numpy"),
+}
+
+
+def usable_engines(bundle: Bundle) -> list[str]:
+    return [
+        name
+        for name, engine in ENGINES.items()
+        if engine.needs in bundle.manifest.files and any(map(find_spec, engine.imports))
+    ]
+
+
+def choose_engine(bundle: Bundle, name: Optional[str]) -> str:
+    """The engine asked for, checked, or else the fastest one at hand."""
+    usable = usable_engines(bundle)
+    if name is None or name in usable:
+        return name or usable[0]
+    if name not in ENGINES:
+        raise OptionError(f"There is no engine {name!r}. Use {' or '.join(usable)}.")
+    if ENGINES[name].needs not in bundle.manifest.files:
+        raise BundleError(f"{bundle.folder} has no files for {name}. Use {' or '.join(usable)}, or export without --format.")
+    raise OptionError(f"The engine {name} is not installed. Run `pip install {ENGINES[name].package}`, or use {usable[0]}.")
+
+
+def open_session(engine: str, bundle: Bundle, stem: str, threads: int = 1) -> Session:
+    return import_module(f"{__name__}.{ENGINES[engine].module}").open_session(bundle, stem, threads)

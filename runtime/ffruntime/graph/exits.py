@@ -1,0 +1,153 @@
+"""Choose, on validation data, which layers each mode sums, where it may stop early, and how sure it must be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Callable, Optional
+
+import numpy as np
+
+from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network, tensor_name
+from ffruntime.graph.ops import Labels
+from ffruntime.graph.reference import softmax
+from ffruntime.metrics import error_of
+
+Outputs = Mapping[str, np.ndarray]  # each readout's tensor, [samples, outputs]
+
+NEVER = 2.0
+THRESHOLDS = (*np.arange(0.3, 0.95, 0.025).round(3).tolist(), 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.999, NEVER)
+TOLERATED_LOSS = 0.002  # the share of samples that stopping early may turn from right to wrong, net
+CALL_MACS = 150_000  # one more call into an engine takes about as long as this many MACs,
+READOUT_MACS = 20  # and so does each activation that a float readout takes in
+TERM_PRICE = 0.01  # one more term must lower the loss by this share
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A rule's wish for one mode: which of the layers' outputs to sum, under which labels.
+
+    `select` picks layers, given each one's validation loss. Without it, the best run of `fewest` or more
+    neighbouring layers is taken.
+    """
+
+    output: str
+    labels: Labels = "neutral"
+    fewest: int = 1
+    select: Optional[Callable[[dict[int, float]], Sequence[int]]] = None
+
+
+def choose_modes(network: Network, plans: Mapping[str, Plan], outputs: Outputs, y: np.ndarray) -> dict[str, Mode]:
+    modes = {}
+    for name, plan in plans.items():
+        chooser = _Chooser(network, plan, outputs, y)
+        final = chooser.final()
+        early = [chooser.best_ending_at([layer]) for layer in chooser.layers if layer < final.layer and name == EARLY_EXIT]
+        mode = tune(network, Mode(plan.labels, (*early, final), 0.0), outputs, y)
+        modes[name] = replace(mode, exits=tuple(stop for stop in mode.exits if stop.threshold != NEVER))
+    return modes
+
+
+def tune(network: Network, mode: Mode, outputs: Outputs, y: np.ndarray) -> Mode:
+    """The mode with thresholds and figures that suit this data. An exit that does not pay gets the threshold NEVER."""
+    answers = np.stack([answer(network, stop, outputs) for stop in mode.exits])  # [exits, samples, outputs]
+    if not network.task.classifies:
+        return replace(mode, error=error_of(answers[-1], y))
+    stops = _Stops(network, mode, answers, y)
+    options = [stops.cheapest(price) for price in np.geomspace(1, 3000, 24)] if len(mode.exits) > 1 else []
+    options.append([NEVER] * (len(mode.exits) - 1) + [0.0])
+    thresholds = min((option for option in options if stops.is_tolerable(option)), key=stops.cost)
+    taken = stops.taken(thresholds)
+    exits = tuple(
+        replace(stop, threshold=threshold, share=float(np.mean(taken == index)))
+        for index, (stop, threshold) in enumerate(zip(mode.exits, thresholds))
+    )
+    curve = tuple(sorted({stops.macs_and_error(option) for option in options})) if len(exits) > 1 else ()
+    confidence = float(stops.pick(stops.confidence, taken).mean())
+    return Mode(mode.labels, exits, stops.macs_and_error(thresholds)[1], confidence, curve)
+
+
+def answer(network: Network, stop: Exit, outputs: Outputs) -> np.ndarray:
+    """An exit's probabilities, or its values in the target's units."""
+    total = np.sum([outputs[term] for term in stop.terms], axis=0) * np.float32(stop.gain)
+    return softmax(total) if network.task.classifies else total * network.arrays["target.gain"] + network.arrays["target.offset"]
+
+
+def fit_gain(total: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The factor that makes `softmax(gain * total)` a calibrated probability, and the cross-entropy that it gives."""
+    centred = total.astype(np.float64) - total.mean(axis=1, keepdims=True)
+    # One imagined mistake keeps the gain finite when every validation sample is right.
+    aim = centred[np.arange(len(y)), y].sum() / (len(y) + 1)
+    low, high = np.array([1e-2, 1e3]) / max(float(centred.std()), 1e-12)
+    for _ in range(20):  # the loss is convex in the gain, so bisect on its slope
+        gain = float(np.sqrt(low * high))
+        probabilities = softmax(gain * centred)
+        low, high = (gain, high) if (probabilities * centred).sum(axis=1).mean() < aim else (low, gain)
+    return gain, float(-np.log(probabilities[np.arange(len(y)), y] + 1e-12).mean())
+
+
+class _Chooser:
+    """Picks the terms of an exit."""
+
+    def __init__(self, network: Network, plan: Plan, outputs: Outputs, y: np.ndarray) -> None:
+        self.network, self.plan, self.outputs, self.y = network, plan, outputs, y
+        self.layers = [n for n in range(1, len(network.layers) + 1) if tensor_name(n, plan.output) in outputs]
+
+    def final(self) -> Exit:
+        if self.plan.select is None:
+            return self.best_ending_at(self.layers)
+        return self._fit(sorted(self.plan.select({layer: self._fit([layer])[1] for layer in self.layers})))[0]
+
+    def best_ending_at(self, ends: Sequence[int]) -> Exit:
+        runs = [[n for n in self.layers if start <= n <= end] for end in ends for start in self.layers]
+        fits = [self._fit(run) for run in runs if len(run) >= min(self.plan.fewest, len(self.layers))]
+        return min(fits, key=lambda fit: fit[1] * (1 + TERM_PRICE * len(fit[0].terms)))[0]
+
+    def _fit(self, layers: Sequence[int]) -> tuple[Exit, float]:
+        terms = tuple(tensor_name(layer, self.plan.output) for layer in layers)
+        if self.network.task.classifies:
+            gain, loss = fit_gain(np.sum([self.outputs[term] for term in terms], axis=0), self.y)
+            return Exit(layers[-1], terms, gain), loss
+        mean = Exit(layers[-1], terms, 1 / len(terms))
+        return mean, error_of(answer(self.network, mean, self.outputs), self.y)
+
+
+class _Stops:
+    """What a threshold per exit would cost and lose on the validation samples."""
+
+    def __init__(self, network: Network, mode: Mode, answers: np.ndarray, y: np.ndarray) -> None:
+        labels = answers.argmax(axis=2)  # [exits, samples]
+        self.confidence, self.wrong = answers.max(axis=2), labels != y
+        # The chance that the last exit is right and this one is not. Counting real mistakes is far noisier.
+        self.regret = self.confidence[-1] - answers[-1][np.arange(len(y)), labels]
+        graphs = [network.graph(stop.terms, mode.labels) for stop in mode.exits]
+        activities = [graph.extents[tensor_name(stop.layer, "activity")] for graph, stop in zip(graphs, mode.exits)]
+        self.macs = np.array([graph.macs for graph in graphs], float)
+        self.tolls = np.array([CALL_MACS + READOUT_MACS * activity.size for activity in activities], float)
+
+    def taken(self, thresholds: Sequence[float]) -> np.ndarray:
+        return (self.confidence >= np.array(thresholds)[:, None]).argmax(axis=0)
+
+    @staticmethod
+    def pick(values: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        return values[taken, np.arange(len(taken))]
+
+    def cost(self, thresholds: Sequence[float], price: float = 0.0) -> float:
+        """Mean time as a share of a full run, plus `price` times the mean regret."""
+        taken = self.taken(thresholds)
+        times = self.macs + np.cumsum(self.tolls * (np.array(thresholds) != NEVER))
+        return float(times[taken].mean() / self.macs[-1] + price * self.pick(self.regret, taken).mean())
+
+    def cheapest(self, price: float) -> list[float]:
+        thresholds = [NEVER] * (len(self.macs) - 1) + [0.0]
+        for index in list(reversed(range(len(thresholds) - 1))) * 2:
+            trials = [[*thresholds[:index], value, *thresholds[index + 1 :]] for value in reversed(THRESHOLDS)]
+            thresholds = min(trials, key=lambda trial: self.cost(trial, price))
+        return thresholds
+
+    def is_tolerable(self, thresholds: Sequence[float]) -> bool:
+        taken = self.taken(thresholds)
+        counted = self.pick(self.wrong, taken).mean() - self.wrong[-1].mean()
+        return bool(max(self.pick(self.regret, taken).mean(), counted) <= TOLERATED_LOSS)
+
+    def macs_and_error(self, thresholds: Sequence[float]) -> tuple[float, float]:
+        taken = self.taken(thresholds)
+        return float(self.macs[taken].mean()), float(100 * self.pick(self.wrong, taken).mean())
