@@ -1,0 +1,18 @@
+"""Reading data, for training and for a model that exists."""
+
+from ffruntime.data.inputs import read_inputs
+from ffruntime.data.samples import Dataset, ReadOptions, Samples
+from ffruntime.data.sources import dataset_from, load_dataset, load_samples, samples_from
+from ffruntime.data.split import hold_out
+
+__all__ = [
+    "Dataset",
+    "ReadOptions",
+    "Samples",
+    "dataset_from",
+    "hold_out",
+    "load_dataset",
+    "load_samples",
+    "read_inputs",
+    "samples_from",
+]

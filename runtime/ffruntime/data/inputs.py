@@ -1,0 +1,70 @@
+"""The files that `ffrun predict` is given, as named samples."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Union
+
+import numpy as np
+
+from ffruntime.data import archives, arrays, folders, images, wav
+from ffruntime.data.sources import TABLE_SUFFIXES
+from ffruntime.errors import DataError
+from ffruntime.preprocess import Preprocessing
+
+
+def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
+    """Samples that are ready for the network, named `file`, `file[index]` or `file:line`."""
+    path = Path(path)
+    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        raise DataError(f"There is no {path}. Check the path.")
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        for file in input_files(path, preprocessing):
+            yield from read_inputs(file, preprocessing)
+    elif suffix in (".npy", ".npz"):
+        yield from _from_arrays(path, preprocessing)
+    elif preprocessing.columns and suffix not in folders.MEDIA:
+        from ffruntime.data.tables import table_inputs
+
+        yield from table_inputs(path, preprocessing)
+    elif preprocessing.sound and suffix not in images.SUFFIXES:
+        yield str(path), wav.read_clip(path, preprocessing.sound)
+    else:
+        folders.check_suits(path, preprocessing)
+        yield str(path), images.read_image(path, preprocessing)
+
+
+def input_files(path: Path, preprocessing: Preprocessing) -> list[Path]:
+    """The file itself, or a folder's files that suit the model: for a caller that goes on after a bad one."""
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        return [path]
+    numbers = {".npy", ".npz", *(TABLE_SUFFIXES - {".txt"} if preprocessing.columns else ())}
+    files = folders.find_files(path, {"image": images.SUFFIXES, "sound": wav.SUFFIXES}.get(preprocessing.kind, numbers))
+    if not files:
+        raise DataError(f"{path} holds no {preprocessing.kind} files. Pass a folder that does.")
+    return files
+
+
+def _from_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
+    if path.suffix.lower() == ".npy":
+        x = archives.read_npy(path)
+    else:
+        raw = archives.read_npz(path, "test") or archives.read_npz(path, "train")
+        x = raw.x if raw else np.zeros(0)
+    single = _is_one_sample(x, preprocessing)
+    with archives.reading(path, "array"):
+        samples = [preprocessing.sample(x)] if single else arrays.convert(x, preprocessing)
+    for index, sample in enumerate(samples):
+        yield str(path) if single else f"{path}[{index}]", np.ascontiguousarray(sample)
+
+
+def _is_one_sample(x: np.ndarray, preprocessing: Preprocessing) -> bool:
+    if not x.size:
+        return True
+    if preprocessing.kind == "image":
+        colour_first = len(x) == 3 and preprocessing.shape[2] == 3
+        return x.ndim < 3 or (x.ndim == 3 and (x.shape[2] <= 4 or colour_first))
+    if preprocessing.kind == "sound":
+        return x.ndim == 1 or x.shape == preprocessing.shape or (x.ndim == 2 and x.shape[1] <= 8)
+    return x[0].size != np.prod(preprocessing.shape)

@@ -1,0 +1,88 @@
+"""What the readers take and give."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Optional, Union
+
+import numpy as np
+
+from ffruntime.data.storage import select
+from ffruntime.errors import OptionError
+from ffruntime.preprocess import Preprocessing
+from ffruntime.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """`x` is [n, height, width, channels]. A large one lies on disk: use only len, shape, dtype and x[rows].
+
+    `y` is int64 [n] class indices, float32 [n, outputs], or None. Samples that share a number in `groups` stay on one
+    side of a split. A window of a log covers the rows `spans[i, 0]` up to, but not including, `spans[i, 1]`.
+    """
+
+    x: Any
+    y: Optional[np.ndarray]
+    groups: Optional[np.ndarray] = None
+    spans: Optional[np.ndarray] = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, indices: Any) -> "Samples":
+        rows = np.arange(len(self))[indices]
+        y, groups, spans = (None if array is None else array[rows] for array in (self.y, self.groups, self.spans))
+        return Samples(select(self.x, rows), y, groups, spans)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Samples
+    test: Optional[Samples]
+    preprocessing: Preprocessing
+    task: Task
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`input_size` is a side, or height and width; for sound, bands and frames. `clip` is in seconds.
+
+    `inputs` names a CSV's input columns, `task` says what a numeric target is, and `decimal` gives a CSV's decimal
+    mark. Each is worked out from the data when left out.
+    """
+
+    input_size: Union[int, tuple[int, int], None] = None
+    resize: Literal["crop", "squash"] = "crop"
+    predict: tuple[str, ...] = ()
+    forecast: Optional[str] = None
+    window: Optional[int] = None
+    horizon: Optional[int] = None
+    inputs: tuple[str, ...] = ()
+    task: Optional[Literal["classes", "numbers"]] = None
+    decimal: Optional[Literal[".", ","]] = None
+    clip: Optional[float] = None
+
+    def __post_init__(self) -> None:
+        for name, choices in ("resize", ("crop", "squash")), ("task", ("classes", "numbers")), ("decimal", (".", ",")):
+            if getattr(self, name) not in (None, *choices):
+                raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {choices[0]!r} or {choices[1]!r}.")
+        sizes = {"input-size": self.size and min(self.size), "window": self.window, "horizon": self.horizon}
+        for name, size in {**sizes, "clip": self.clip}.items():
+            if size is not None and not size > 0:
+                raise OptionError(f"--{name} must be above 0, not {size}.")
+        if self.predict and self.forecast:
+            raise OptionError("--predict and --forecast exclude each other. Give one of them.")
+        if self.horizon and not self.forecast:
+            raise OptionError("--horizon is for forecasts. Add --forecast COLUMN, or leave it out.")
+
+    @property
+    def size(self) -> Optional[tuple[int, int]]:
+        return (self.input_size, self.input_size) if isinstance(self.input_size, int) else self.input_size
+
+
+@dataclass(frozen=True, eq=False)
+class Raw:
+    """One split as it was found. `x` is an array or a sequence of raw samples; whole numbers in `y` index `names`."""
+
+    x: Any
+    y: Any = None
+    names: tuple[str, ...] = ()
+    groups: Optional[np.ndarray] = None

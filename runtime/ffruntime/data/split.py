@@ -1,0 +1,63 @@
+"""A validation split that shares nothing with training."""
+
+import numpy as np
+
+from ffruntime.data.samples import Samples
+from ffruntime.errors import DataError, OptionError
+
+
+def hold_out(samples: Samples, fraction: float, seed: int) -> tuple[Samples, Samples]:
+    """The samples to train on and about `fraction` of each class to validate on, both in their original order.
+
+    A class is never left without training samples, so one that is too small to split is absent from validation.
+    """
+    if not 0 < fraction < 1:
+        raise OptionError(f"The share to hold out must lie between 0 and 1, not {fraction}.")
+    random = np.random.default_rng(seed)
+    held = np.zeros(len(samples), bool)
+    decided: dict[int, bool] = {}
+    for members in _classes(samples):
+        count = min(max(round(fraction * len(members)), 1), len(members) - 1)
+        if samples.spans is not None:
+            held[_latest(members, samples.spans, count)] = True
+        elif samples.groups is not None and len(np.unique(samples.groups[members])) > 1:
+            held[members] = _whole_groups(samples.groups[members], count, decided, random)
+        else:
+            held[random.permutation(members)[:count]] = True
+    if not held.any():
+        raise DataError(f"{len(samples)} samples are too few to set some aside for validation. Add more data.")
+    kept = ~held if samples.spans is None else ~_overlapping(samples.spans, samples.spans[held])
+    return samples.take(kept), samples.take(held)
+
+
+def _classes(samples: Samples) -> list[np.ndarray]:
+    if samples.y is None or samples.y.ndim > 1:
+        return [np.arange(len(samples))]
+    order = np.argsort(samples.y, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(samples.y[order])) + 1)
+
+
+def _latest(members: np.ndarray, spans: np.ndarray, count: int) -> np.ndarray:
+    """The last windows in time, but none that overlaps the first, which training keeps."""
+    members = members[np.argsort(spans[members, 0])]
+    latest = members[len(members) - count :]
+    return latest[spans[latest, 0] >= spans[members[:1], 1]]
+
+
+def _overlapping(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
+    begun = np.searchsorted(np.sort(others[:, 0]), spans[:, 1], side="left")
+    ended = np.searchsorted(np.sort(others[:, 1]), spans[:, 0], side="right")
+    return begun > ended
+
+
+def _whole_groups(groups: np.ndarray, count: int, decided: dict[int, bool], random: np.random.Generator) -> np.ndarray:
+    """Hold out groups of one class until about `count` samples are. A group that classes share is decided once."""
+    sizes = dict(zip(*(array.tolist() for array in np.unique(groups, return_counts=True))))
+    held = sum(size for group, size in sizes.items() if decided.get(group))
+    # A group far larger than the share that is wanted goes last, so that it is held only if nothing else can be.
+    for group in sorted(random.permutation(list(sizes)).tolist(), key=lambda group: max(sizes[group], 2 * count)):
+        if group not in decided:
+            wanted = not held or held + sizes[group] / 2 <= count
+            decided[group] = wanted and held + sizes[group] < len(groups)
+            held += sizes[group] * decided[group]
+    return np.isin(groups, [group for group in sizes if decided[group]])

@@ -1,0 +1,85 @@
+"""Arrays that may be larger than memory."""
+
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ffruntime import limits
+from ffruntime.errors import DataError
+
+CHUNK_BYTES = 1 << 22
+
+
+class Selection:
+    """Some rows of an array, fetched only when indexed. It has `len`, `shape`, `dtype`, slices and index arrays."""
+
+    def __init__(self, source: Any, rows: np.ndarray) -> None:
+        self.source, self.rows = source, rows
+        self.shape = (len(rows), *source.shape[1:])
+        self.dtype = source.dtype
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.asarray(self.source[self.rows[index]])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+def select(source: Any, rows: np.ndarray) -> Any:
+    """A copy of these rows where it is small, and a Selection where it is not."""
+    selection = Selection(source, rows)
+    return selection[:] if _size(selection.shape, selection.dtype) <= limits.IN_MEMORY_BYTES else selection
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ffedge"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(f"Cannot make {folder}: {error.strerror}. Set XDG_CACHE_HOME to a writable folder.") from None
+    return folder
+
+
+def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array. A large one is a nameless file in the cache folder, since /tmp is often RAM itself."""
+    limits.check(shape[0] if shape else 1, limits.SAMPLES, "samples", "Use a part of the data.")
+    size = _size(shape, np.dtype(dtype))
+    if size <= limits.IN_MEMORY_BYTES:
+        return np.empty(shape, dtype)
+    folder = cache_folder()
+    fix = "Use less data, or set XDG_CACHE_HOME to a larger disk."
+    if size > shutil.disk_usage(folder).free:
+        raise DataError(f"The data needs {size / 1e9:,.1f} GB in {folder}, which has less free. {fix}")
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            return np.memmap(file, dtype, "w+", shape=shape)
+    except OSError as error:
+        raise DataError(f"Cannot map {size / 1e9:,.1f} GB of data in {folder}: {error.strerror}. {fix}") from None
+
+
+def read_array(stream: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    array = allocate(shape, dtype)
+    content = array.reshape(-1).view(np.uint8)
+    for part in chunks(content):
+        if stream.readinto(content[part]) != len(content[part]):
+            raise EOFError("it ends early")
+    return array
+
+
+def chunks(array: Any) -> Iterator[slice]:
+    """Slices that cover an array, a few megabytes at a time."""
+    step = max(CHUNK_BYTES // max(_size(array.shape[1:], array.dtype), 1), 1)
+    return (slice(start, start + step) for start in range(0, len(array), step))
+
+
+def _size(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    return math.prod(shape) * dtype.itemsize

@@ -1,0 +1,172 @@
+"""Sound files and piped PCM, as mono waveforms at a model's rate."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ffruntime import limits
+from ffruntime.data.archives import reading
+from ffruntime.data.samples import ReadOptions
+from ffruntime.errors import DataError
+from ffruntime.preprocess import Preprocessing
+from ffruntime.sound import LogMel
+
+SUFFIXES = {".wav", ".wave", ".flac", ".ogg"}
+HIGHEST_MODEL_RATE = 16_000
+LONGEST_WHOLE_CLIP = 10.0
+BLOCK = 4096
+SINC_ZEROS = 16
+MOST_PHASES = 1024
+# Sound this far below the loudest moment, in power, counts as silence.
+SILENCE = 10 ** (-25 / 10)
+
+
+def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing:
+    """The lowest rate among the files, and a clip that holds all but the outliers. Long recordings give 1 s clips."""
+    rates, lengths, failure = [], [], None
+    for path in paths:
+        try:
+            with _opened(path) as file:
+                rates.append(file.samplerate)
+                lengths.append(file.frames / file.samplerate)
+        except DataError as error:
+            failure = error
+    if failure and not rates:
+        raise failure
+    usual = min(np.percentile(lengths, 95), 3 * np.median(lengths))
+    longest = max(length for length in lengths if length <= 1.2 * usual)
+    seconds = options.clip or (longest if longest <= 1.05 * LONGEST_WHOLE_CLIP else 1.0)
+    sound = LogMel.covering(seconds, min(*rates, HIGHEST_MODEL_RATE), *(options.size or ()))
+    return Preprocessing("sound", (sound.bands, sound.frames, 1), "float32", sound=sound)
+
+
+def read_clip(path: Path, sound: LogMel) -> np.ndarray:
+    """One file's features. A file that is too long passes only if nothing but silence has to go."""
+    seconds = _seconds(path)
+    if seconds <= 4 * sound.seconds:
+        waveform = np.concatenate(list(read_blocks(path, sound.rate)))
+        clip, whole = _loudest_clip(waveform, sound)
+        if whole:
+            return sound.features(clip)
+    raise DataError(
+        f"{path} lasts {seconds:.2f} s, and the model hears {sound.seconds:.2f} s. "
+        "Cut it, or slide the model over it with `ffrun stream`."
+    )
+
+
+def clip_count(path: Path, sound: LogMel) -> int:
+    return max(int(_seconds(path) / sound.seconds), 1)
+
+
+def read_clips(path: Path, sound: LogMel) -> Iterator[tuple[np.ndarray, bool]]:
+    """Up to `clip_count` examples from a labelled file, each with whether it is all of the file's sound."""
+    blocks = read_blocks(path, sound.rate)
+    count = clip_count(path, sound)
+    if count == 1:
+        clip, whole = _loudest_clip(np.concatenate(list(blocks)), sound)
+        yield sound.features(clip), whole
+        return
+    loudest = max(float(np.var(clip)) for _, clip in slide(read_blocks(path, sound.rate), sound.clip, sound.clip))
+    for _, (_, clip) in zip(range(count), slide(blocks, sound.clip, sound.clip)):
+        if np.var(clip) >= loudest * SILENCE:
+            yield sound.features(clip), False
+
+
+def read_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
+    """A file of any length, rate, depth and channel count as float32 blocks of mono sound at `rate`."""
+    with _opened(path) as file:
+        blocks = (block.mean(axis=1) for block in file.blocks(BLOCK, dtype="float32", always_2d=True))
+        for block in resample(blocks, file.samplerate, rate):
+            if not np.isfinite(block).all():
+                raise DataError("it holds NaN or infinity. Record it again.")
+            yield block
+
+
+def slide(blocks: Iterable[np.ndarray], length: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Each window's first sample number and its samples, as soon as they have arrived.
+
+    A last window ends with the sound, so that none of it goes unheard; it is short if all the sound is.
+    """
+    held = np.zeros(0, np.float32)
+    offset = start = heard = 0
+    for block in blocks:
+        spent = max(len(held) - length, 0)
+        held, offset = np.concatenate([held[spent:], block]), offset + spent
+        while start + length <= offset + len(held):
+            yield start, held[start - offset : start - offset + length]
+            start, heard = start + hop, start + length
+    if offset + len(held) > heard:
+        yield offset + max(len(held) - length, 0), held[-length:]
+
+
+def resample(blocks: Iterable[np.ndarray], old: int, new: int) -> Iterator[np.ndarray]:
+    """Windowed-sinc resampling, block by block. The result does not depend on where the blocks are cut."""
+    if old == new:
+        yield from blocks
+        return
+    kernels = _sinc_kernels(old, new)
+    phases, taps = kernels.shape
+    held = np.zeros(taps // 2 - 1, np.float32)
+    dropped = made = 0
+    for block in _then(blocks, np.zeros(taps // 2, np.float32)):
+        held = np.concatenate([held, block])
+        ready = -(-(dropped + len(held) - taps + 1) * new // old)
+        if ready > made:
+            starts, remainders = np.divmod(np.arange(made, ready) * old, new)
+            windows = np.lib.stride_tricks.sliding_window_view(held, taps)[starts - dropped]
+            yield np.einsum("st,st->s", windows, kernels[remainders * phases // new])
+            made, spent = ready, int(starts[-1]) - dropped
+            held, dropped = held[spent:], dropped + spent
+
+
+def _then(blocks: Iterable[np.ndarray], last: np.ndarray) -> Iterator[np.ndarray]:
+    yield from blocks
+    yield last
+
+
+@functools.lru_cache(maxsize=8)
+def _sinc_kernels(old: int, new: int) -> np.ndarray:
+    """[phases, taps]: a low-pass filter for each place where a new sample can fall between two old ones."""
+    cutoff = min(new / old, 1.0)
+    reach = math.ceil(SINC_ZEROS / cutoff)
+    phases = min(new // math.gcd(old, new), MOST_PHASES)
+    distances = np.arange(1 - reach, reach + 1) - np.arange(phases)[:, None] / phases
+    kernels = np.sinc(cutoff * distances) * np.i0(8 * np.sqrt(1 - (distances / reach) ** 2))
+    return (kernels / kernels.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _loudest_clip(waveform: np.ndarray, sound: LogMel) -> tuple[np.ndarray, bool]:
+    """The stretch with the most energy, and whether the rest is silence."""
+    if len(waveform) <= sound.clip:
+        return waveform, True
+    energy = np.concatenate([[0], np.cumsum(np.square(waveform - waveform.mean(), dtype=np.float64))])
+    start = int(np.argmax(energy[sound.clip :] - energy[: -sound.clip]))
+    moments = energy[sound.hop :] - energy[: -sound.hop]
+    outside = np.concatenate([moments[: max(start - sound.hop, 0)], moments[start + sound.clip :]])
+    return waveform[start : start + sound.clip], bool(outside.max(initial=0) <= SILENCE * moments.max())
+
+
+def _seconds(path: Path) -> float:
+    with _opened(path) as file:
+        return file.frames / file.samplerate
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import soundfile
+
+    with reading(path, "sound file"), path.open("rb") as stream:
+        try:
+            with soundfile.SoundFile(stream.fileno(), closefd=False) as file:
+                if not file.frames:
+                    raise DataError("it holds no sound. Record it again.")
+                if not 1000 <= file.samplerate <= limits.SOUND_RATE:
+                    raise DataError(f"its rate is {file.samplerate} Hz. Use 1,000 to {limits.SOUND_RATE:,} Hz.")
+                yield file
+        except soundfile.LibsndfileError as error:
+            raise DataError(f"this is not readable sound ({error.error_string.rstrip('.')}). Save it as WAV.") from None
