@@ -1,0 +1,132 @@
+"""A board's facts, read from a TOML file. A file may take the facts of a target or a family with `extends`."""
+
+import math
+from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import tomli
+
+TARGETS, FAMILIES = Path(__file__).parent / "targets", Path(__file__).parent / "families"
+SIZE_SUFFIXES = {"_kb": 2**10, "_mb": 2**20}
+REQUIRED = {
+    "linux": ("formats",),
+    "microcontroller": ("formats", "ram_bytes", "flash_bytes", "erase_bytes", "program_bytes"),
+}
+
+
+class BoardError(ValueError):
+    """An unknown target, or a board file that cannot be used. The message names the fix."""
+
+
+@dataclass(frozen=True)
+class Board:
+    """A size or a clock of 0 is unknown, or is not fixed: a Linux board's storage is whatever card is in it."""
+
+    name: str
+    kind: Literal["linux", "microcontroller"]
+    core: str
+    description: str = ""
+    mhz: float = 0
+    ram_bytes: int = 0
+    flash_bytes: int = 0
+    reserved_ram_bytes: int = 0  # left to the application, or to the operating system
+    reserved_flash_bytes: int = 0
+    formats: tuple[Literal["tflite", "onnx", "c"], ...] = ()
+    requirements: tuple[str, ...] = ()  # pip lines for an engine and a numpy that work together here
+    dsp: bool = False
+    fpu: bool = False
+    zig_target: str = ""  # empty where the core cannot be emulated
+    zig_cpu: str = ""
+    erase_bytes: int = 0  # of the sectors where learned state would live
+    program_bytes: int = 0
+    timed_like: str = ""  # the core whose published runs stand in for this one's, where it has none
+    sources: tuple[str, ...] = ()
+
+    @property
+    def is_microcontroller(self) -> bool:
+        return self.kind == "microcontroller"
+
+    @property
+    def free_ram_bytes(self) -> int | None:
+        return self.ram_bytes - self.reserved_ram_bytes if self.ram_bytes else None
+
+    @property
+    def free_flash_bytes(self) -> int | None:
+        return self.flash_bytes - self.reserved_flash_bytes if self.flash_bytes else None
+
+
+def board_names() -> list[str]:
+    return sorted(path.stem for path in TARGETS.glob("*.toml"))
+
+
+def load_board(name_or_path: str) -> Board:
+    if name_or_path.lower().endswith(".toml"):
+        path = Path(name_or_path).expanduser()
+    elif name_or_path.lower() in board_names():
+        path = TARGETS / f"{name_or_path.lower()}.toml"
+    else:
+        raise BoardError(
+            f"There is no target {name_or_path!r}. Use a .toml file, or one of:\n{', '.join(board_names())}."
+        )
+    facts = {"name": path.stem, **_read(path)}
+    needed = [field.name for field in fields(Board) if field.default is MISSING] + [
+        *REQUIRED.get(facts.get("kind", ""), ())
+    ]
+    if missing := [key for key in needed if not facts.get(key)]:
+        raise BoardError(
+            f'{path} lacks {", ".join(missing)}. Add them, or start from a target with `extends = "pico"`.'
+        )
+    board = Board(**facts)
+    for memory, free in ("ram", board.free_ram_bytes), ("flash", board.free_flash_bytes):
+        if free is not None and free <= 0:
+            raise BoardError(f"{path} reserves all of its {memory} for the application. Lower reserved_{memory}_kb.")
+    return board
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        table = tomli.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BoardError(f"Cannot read the board file {path}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise BoardError(f"{path} is not TOML: {error}. Correct it.") from None
+    inherited = _read(_parent(table.pop("extends"), path)) if "extends" in table else {}
+    own = dict(_fact(key, value, path) for key, value in table.items())
+    return {**inherited, **own, "sources": own.get("sources", ()) + inherited.get("sources", ())}
+
+
+def _parent(name: object, path: Path) -> Path:
+    parents = {file.stem: file for folder in (FAMILIES, TARGETS) for file in sorted(folder.glob("*.toml"))}
+    if not isinstance(name, str) or name not in parents:
+        raise BoardError(f"{path} extends {name!r}, which does not exist. Use one of:\n{', '.join(parents)}.")
+    return parents[name]
+
+
+def _fact(key: str, value: Any, path: Path) -> tuple[str, Any]:
+    """A field of `Board` and its value. `ram_kb = 256` is `ram_bytes = 262144`."""
+    kinds = {field.name: field.type for field in fields(Board)}
+    factor = SIZE_SUFFIXES.get(key[-3:])
+    name = f"{key[:-3]}_bytes" if factor else key
+    if name not in kinds:
+        raise BoardError(f"{path} has the unknown key {key!r}. The keys are:\nextends, {', '.join(kinds)}.")
+    if not _is(value, float if factor else kinds[name]):
+        raise BoardError(f"In {path}, {key} cannot be {value!r:.60}. Make it {_describe(kinds[name])}.")
+    return name, round(value * factor) if factor else tuple(value) if isinstance(value, list) else value
+
+
+def _is(value: Any, kind: Any) -> bool:
+    if get_origin(kind) is tuple:
+        return isinstance(value, list) and all(_is(item, get_args(kind)[0]) for item in value)
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    if kind in (int, float):
+        return type(value) in (int, kind) and 0 <= value < math.inf
+    return type(value) is kind
+
+
+def _describe(kind: Any) -> str:
+    if get_origin(kind) is tuple:
+        return f"a list, each item {_describe(get_args(kind)[0])}"
+    plain = {int: "a whole number, 0 or more", float: "a number, 0 or more", bool: "true or false", str: "quoted text"}
+    return plain.get(kind) or " or ".join(map(repr, get_args(kind)))
