@@ -1,0 +1,23 @@
+"""Self-contained HTML pages from plain data: `render(Page(title, sections=[Section(title, [blocks])]))`.
+
+Every string is shown as text, never as markup or mathematics.
+"""
+
+from ffreport.charts import Bars, HeatMap, Histogram, Lines, Scatter, Series
+from ffreport.page import Cell, Facts, Page, Section, Table, Text, render
+
+__all__ = [
+    "Bars",
+    "Cell",
+    "Facts",
+    "HeatMap",
+    "Histogram",
+    "Lines",
+    "Page",
+    "Scatter",
+    "Section",
+    "Series",
+    "Table",
+    "Text",
+    "render",
+]
