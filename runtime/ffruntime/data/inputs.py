@@ -8,20 +8,21 @@ from typing import Union
 import numpy as np
 
 from ffruntime.data import archives, arrays, folders, images, wav
-from ffruntime.data.sources import TABLE_SUFFIXES
 from ffruntime.errors import DataError
 from ffruntime.preprocess import Preprocessing
 
 
 def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
-    """Samples that are ready for the network, named `file`, `file[index]` or `file:line`."""
+    """Samples that are ready for the network, named `file` or `file[index]`.
+
+    Bad files in a folder, and bad rows in a CSV, raise one DataError after all the good ones have been given.
+    """
     path = Path(path)
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         raise DataError(f"There is no {path}. Check the path.")
     suffix = path.suffix.lower()
     if path.is_dir():
-        for file in input_files(path, preprocessing):
-            yield from read_inputs(file, preprocessing)
+        yield from _from_folder(path, preprocessing)
     elif suffix in (".npy", ".npz"):
         yield from _from_arrays(path, preprocessing)
     elif preprocessing.columns and suffix not in folders.MEDIA:
@@ -35,15 +36,21 @@ def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterato
         yield str(path), images.read_image(path, preprocessing)
 
 
-def input_files(path: Path, preprocessing: Preprocessing) -> list[Path]:
-    """The file itself, or a folder's files that suit the model: for a caller that goes on after a bad one."""
-    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
-        return [path]
-    numbers = {".npy", ".npz", *(TABLE_SUFFIXES - {".txt"} if preprocessing.columns else ())}
-    files = folders.find_files(path, {"image": images.SUFFIXES, "sound": wav.SUFFIXES}.get(preprocessing.kind, numbers))
+def _from_folder(folder: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
+    numbers = {".npy", ".npz", *((".csv", ".tsv") if preprocessing.columns else ())}
+    files = folders.find_files(
+        folder, {"image": images.SUFFIXES, "sound": wav.SUFFIXES}.get(preprocessing.kind, numbers)
+    )
     if not files:
-        raise DataError(f"{path} holds no {preprocessing.kind} files. Pass a folder that does.")
-    return files
+        raise DataError(f"{folder} holds no {preprocessing.kind} files. Pass a folder that does.")
+    failures = []
+    for file in files:
+        try:
+            yield from read_inputs(file, preprocessing)
+        except DataError as error:
+            failures.append(error)
+    if failures:
+        raise DataError(f"{len(failures)} of {len(files)} files got no answer. The first: {failures[0]}")
 
 
 def _from_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:

@@ -52,7 +52,7 @@ def natural_order(name: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name))]
 
 
-def few_whole_numbers(values: np.ndarray) -> bool:
+def _few_whole_numbers(values: np.ndarray) -> bool:
     distinct = np.unique(values)
     return len(distinct) <= min(FEW_CLASSES, max(len(values) // 2, 2)) and not (distinct % 1).any()
 
@@ -96,11 +96,13 @@ def _is_one_hot(values: np.ndarray) -> bool:
 
 
 def _are_classes(values: np.ndarray) -> bool:
-    if values.dtype.kind in "bU" or few_whole_numbers(values):
+    if values.dtype.kind in "bU" or _few_whole_numbers(values):
         return True
-    distinct = np.unique(values)
+    distinct, counts = np.unique(values, return_counts=True)
     if values.dtype.kind == "f":
-        return np.array_equal(distinct, np.arange(len(distinct))) and len(distinct) <= len(values) // 2
+        # Class numbers leave no gaps and are all common, where a count or an age has rare extremes.
+        numbered = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+        return bool(numbered and counts.min() >= max(counts.mean() / 3, 2))
     return len(distinct) <= max(len(values) // 2, FEW_CLASSES)
 
 

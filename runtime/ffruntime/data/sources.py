@@ -152,8 +152,7 @@ def _sequence(items: Any, what: str) -> Any:
     if (
         isinstance(items, (str, bytes, dict))
         or getattr(items, "ndim", 1) == 0
-        or (not hasattr(items, "__iter__")
-        and not hasattr(items, "__getitem__"))
+        or (not hasattr(items, "__iter__") and not hasattr(items, "__getitem__"))
     ):
         raise DataError(f"The {what} must be an array or a list, not {type(items).__name__}.")
     return items if hasattr(items, "__len__") and hasattr(items, "__getitem__") else list(items)

@@ -66,6 +66,32 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         raise DataError(f"Cannot map {size / 1e9:,.1f} GB of data in {folder}: {error.strerror}. {fix}") from None
 
 
+class Spool:
+    """Collects rows of float32 whose number is not known in advance."""
+
+    def __init__(self, width: int) -> None:
+        self.rows = np.empty((0, width), np.float32)
+        self.count = 0
+        self.pending: list[list[float]] = []
+
+    def append(self, row: list[float]) -> None:
+        self.pending.append(row)
+        if len(self.pending) * (len(row) + 8) > 1 << 16:
+            self.finish()
+
+    def finish(self) -> np.ndarray:
+        end = self.count + len(self.pending)
+        if end > len(self.rows):
+            limits.check(end, limits.SAMPLES, "rows", "Use a part of the data.")
+            grown = allocate((min(2 * end, limits.SAMPLES), self.rows.shape[1]), np.float32)
+            grown[: self.count] = self.rows[: self.count]
+            self.rows = grown
+        if self.pending:
+            self.rows[self.count : end] = self.pending
+        self.count, self.pending = end, []
+        return self.rows[:end]
+
+
 def read_array(stream: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     array = allocate(shape, dtype)
     content = array.reshape(-1).view(np.uint8)
