@@ -41,6 +41,7 @@ class Board:
     erase_bytes: int = 0  # of the sectors where learned state would live
     program_bytes: int = 0
     timed_like: str = ""  # the core whose published runs stand in for this one's, where it has none
+    milliwatts: tuple[float, ...] = ()  # the lowest and highest published draw while running
     sources: tuple[str, ...] = ()
 
     @property

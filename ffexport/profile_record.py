@@ -1,0 +1,97 @@
+"""What a profile holds. The field names are the keys of report.json and of `ffprofile --json`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ffboards import Board
+from ffboards.latency import Check, Span
+
+Basis = Literal["measured", "emulated", "estimated"]
+
+
+@dataclass(frozen=True)
+class Latency:
+    """An estimate's range and its middle, or a measurement's median (twice) and 99th percentile."""
+
+    low_ms: float
+    ms: float
+    high_ms: float
+    basis: Basis = "estimated"
+
+    @classmethod
+    def estimated(cls, span: Span | None) -> "Latency | None":
+        return cls(*span) if span else None
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    """One layer on one board."""
+
+    flash_bytes: int
+    ram_bytes: int
+    learning_ram_bytes: dict[str, int]  # by level
+    latency: Latency | None
+    instructions: int | None = None
+    stack_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Learning:
+    ram_bytes: int  # inference included
+    fits: bool
+
+
+@dataclass(frozen=True)
+class Target:
+    """The model on one board. Latency and energy are those of one pass on the board's first engine."""
+
+    flash_bytes: int
+    ram_bytes: int
+    training_ram_bytes: int | None  # of the most demanding level
+    fits: bool  # for inference
+    latency_ms: float | None
+    latency_range_ms: tuple[float, float] | None
+    energy_range_mj: tuple[float, float] | None
+    instructions: int | None
+    basis: Basis  # the best evidence that any figure has
+    bases: dict[str, Basis]  # that of each figure above
+    engine: str
+    modes: dict[str, dict[str, Latency]]  # by mode, then by engine
+    learning: dict[str, Learning]  # by level
+    layers: tuple[LayerCost, ...]
+    board: Board
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    """One layer, whatever the board. The MACs are those of one pass."""
+
+    description: str
+    output: tuple[int, ...]
+    macs: int
+    weight_bytes: int
+    activation_bytes: int  # the most that one of its operations reads and writes
+
+
+@dataclass(frozen=True)
+class ModeCost:
+    """On the validation data, before quantising."""
+
+    mean_macs: float
+    error: float  # percent, or RMSE
+    exits: dict[int, float]  # the share of samples that stop after each layer
+    curve: tuple[tuple[float, float], ...]  # mean MACs and error, from eager to cautious thresholds
+
+
+@dataclass(frozen=True)
+class Profile:
+    title: str
+    input: tuple[int, ...]
+    precision: str
+    classifies: bool
+    macs: int
+    weight_bytes: int
+    layers: tuple[LayerShape, ...]
+    modes: dict[str, ModeCost]
+    targets: dict[str, Target]
+    estimate_check: dict[str, Check]  # by kind of board
