@@ -1,7 +1,7 @@
 """A network's cost on one board."""
 
 from ffboards import Board
-from ffboards.latency import engines_of, estimate_ms
+from ffboards.latency import estimate_ms
 from ffexport.profile_counts import layer_shapes, mode_work, one_pass_ops, work_of
 from ffexport.profile_record import Latency, LayerCost, Target
 from ffruntime.graph.network import ONE_PASS, Network
@@ -10,7 +10,7 @@ PROCESS_BYTES = 36 << 20
 
 
 def profile_target(network: Network, board: Board) -> Target:
-    engines = engines_of(board)
+    engines = board.engines
     (graph,) = network.segments(ONE_PASS)
     layers = tuple(
         LayerCost(

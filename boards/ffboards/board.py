@@ -9,6 +9,10 @@ import tomli
 
 TARGETS, FAMILIES = Path(__file__).parent / "targets", Path(__file__).parent / "families"
 SIZE_SUFFIXES = {"_kb": 2**10, "_mb": 2**20}
+ENGINES = {  # by the format that they read, the default first
+    "linux": {"tflite": "litert", "onnx": "onnxruntime"},
+    "microcontroller": {"c": "ffmicro", "tflite": "tflite-micro"},
+}
 REQUIRED = {
     "linux": ("formats",),
     "microcontroller": ("formats", "ram_bytes", "flash_bytes", "erase_bytes", "program_bytes"),
@@ -49,6 +53,10 @@ class Board:
         return self.kind == "microcontroller"
 
     @property
+    def engines(self) -> list[str]:
+        return [engine for format, engine in ENGINES[self.kind].items() if format in self.formats]
+
+    @property
     def free_ram_bytes(self) -> int | None:
         return self.ram_bytes - self.reserved_ram_bytes if self.ram_bytes else None
 
@@ -79,6 +87,8 @@ def load_board(name_or_path: str) -> Board:
             f'{path} lacks {", ".join(missing)}. Add them, or start from a target with `extends = "pico"`.'
         )
     board = Board(**facts)
+    if not board.engines:
+        raise BoardError(f"{path} has no engine for its formats. Use {' or '.join(map(repr, ENGINES[board.kind]))}.")
     for memory, free in ("ram", board.free_ram_bytes), ("flash", board.free_flash_bytes):
         if free is not None and free <= 0:
             raise BoardError(f"{path} reserves all of its {memory} for the application. Lower reserved_{memory}_kb.")

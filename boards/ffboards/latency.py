@@ -53,10 +53,6 @@ STAND_INS = {
     ),
     "tflite-micro": StandIn(("TFLite Micro + CMSIS-NN",), MARGINS["microcontroller"], MARGINS["microcontroller"]),
 }
-ENGINES = {  # by the format that they read, the default first
-    "linux": {"tflite": "litert", "onnx": "onnxruntime"},
-    "microcontroller": {"c": "ffmicro", "tflite": "tflite-micro"},
-}
 SOFT_FLOAT = 3  # assumed: no float run on a core without an FPU is published
 # CMSIS-NN's published 3.74 cycles per MAC on a Cortex-M4, over its 1.81 emulated instructions per MAC.
 MOST_CYCLES_PER_INSTRUCTION = 3.74 / 1.81
@@ -88,10 +84,6 @@ class Check:
     in_range: int
     median_error: float  # percent
     worst_error: float
-
-
-def engines_of(board: Board) -> list[str]:
-    return [engine for format, engine in ENGINES[board.kind].items() if format in board.formats]
 
 
 def estimate_ms(board: Board, engine: str, works: Iterable[Work]) -> Span | None:
