@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ffruntime.errors import BundleError
 from ffruntime.graph.network import Layer, Mode
+from ffruntime.limits import MANIFEST_BYTES
 from ffruntime.preprocess import Preprocessing
 from ffruntime.records import from_plain, to_plain
 from ffruntime.slots import Slot
@@ -15,7 +16,6 @@ from ffruntime.task import Task
 
 MANIFEST = "manifest.json"
 FORMAT, VERSION = "ffedge-bundle", 1
-LARGEST_MANIFEST = 16 * 2**20
 REMEDY = "Copy the bundle again, or export it again."
 
 
@@ -45,10 +45,12 @@ class Manifest:
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
-        cause = f"it has no {MANIFEST}" if folder.is_dir() else "it is a file" if folder.exists() else "it does not exist"
+        cause = (
+            f"it has no {MANIFEST}" if folder.is_dir() else "it is a file" if folder.exists() else "it does not exist"
+        )
         raise BundleError(f"{folder} is not a bundle: {cause}. Make one with `ffexport --target rpi model.pt`.")
-    if path.stat().st_size > LARGEST_MANIFEST:
-        raise BundleError(f"{path} is larger than the limit of {LARGEST_MANIFEST >> 20} MB. {REMEDY}")
+    if path.stat().st_size > MANIFEST_BYTES:
+        raise BundleError(f"{path} is larger than the limit of {MANIFEST_BYTES >> 20} MB. {REMEDY}")
     try:
         body = json.loads(path.read_bytes())
         if not isinstance(body, dict) or body.pop("format", None) != FORMAT:

@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import types
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
+_UNIONS = (Union, getattr(types, "UnionType", Union))  # `A | B` is a type of its own from Python 3.10
 _field_types = functools.cache(get_type_hints)
 
 
@@ -26,7 +28,7 @@ def from_plain(kind: type[T], value: Any) -> T:
 
 def _build(kind: Any, value: Any, where: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Union:
+    if origin in _UNIONS:
         return _build(_alternative(arguments, value), value, where)
     if origin is Literal and value in arguments:
         return value
@@ -37,9 +39,9 @@ def _build(kind: Any, value: Any, where: str) -> Any:
     if origin is dict and isinstance(value, dict):
         return {key: _build(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        types = _field_types(kind)
+        fields = _field_types(kind)
         try:
-            return kind(**{key: _build(types[key], item, f"{where}.{key}") for key, item in value.items()})
+            return kind(**{key: _build(fields[key], item, f"{where}.{key}") for key, item in value.items()})
         except (KeyError, TypeError):
             raise ValueError(f"{where} has missing or unknown fields") from None
     if kind is type(value) or (kind is float and type(value) is int):

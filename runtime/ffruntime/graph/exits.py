@@ -6,7 +6,7 @@ from typing import Callable, Optional
 
 import numpy as np
 
-from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network, tensor_name
+from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network, check_mode, tensor_name
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.reference import softmax
 from ffruntime.metrics import error_of
@@ -40,7 +40,9 @@ def choose_modes(network: Network, plans: Mapping[str, Plan], outputs: Outputs, 
     for name, plan in plans.items():
         chooser = _Chooser(network, plan, outputs, y)
         final = chooser.final()
-        early = [chooser.best_ending_at([layer]) for layer in chooser.layers if layer < final.layer and name == EARLY_EXIT]
+        early = [
+            chooser.best_ending_at([layer]) for layer in chooser.layers if layer < final.layer and name == EARLY_EXIT
+        ]
         mode = tune(network, Mode(plan.labels, (*early, final), 0.0), outputs, y)
         modes[name] = replace(mode, exits=tuple(stop for stop in mode.exits if stop.threshold != NEVER))
     return modes
@@ -68,7 +70,22 @@ def tune(network: Network, mode: Mode, outputs: Outputs, y: np.ndarray) -> Mode:
 def answer(network: Network, stop: Exit, outputs: Outputs) -> np.ndarray:
     """An exit's probabilities, or its values in the target's units."""
     total = np.sum([outputs[term] for term in stop.terms], axis=0) * np.float32(stop.gain)
-    return softmax(total) if network.task.classifies else total * network.arrays["target.gain"] + network.arrays["target.offset"]
+    return (
+        softmax(total)
+        if network.task.classifies
+        else total * network.arrays["target.gain"] + network.arrays["target.offset"]
+    )
+
+
+def answer_in_mode(network: Network, mode: str, outputs: Outputs) -> np.ndarray:
+    """For each sample, the answer of the first exit that is sure enough."""
+    check_mode(mode, network.modes)
+    *early, final = network.modes[mode].exits
+    answers = answer(network, final, outputs)
+    for stop in reversed(early):
+        sooner = answer(network, stop, outputs)
+        answers = np.where(sooner.max(axis=1, keepdims=True) >= stop.threshold, sooner, answers)
+    return answers
 
 
 def fit_gain(total: np.ndarray, y: np.ndarray) -> tuple[float, float]:

@@ -131,7 +131,9 @@ class Network:
         units = {"scores.gain": gain * self.arrays["target.gain"], "scores.offset": self.arrays["target.offset"]}
         return (*ops, Affine(SCORES, (total,))), units
 
-    def _cut(self, tail: tuple[Op, ...], extra: Arrays, outputs: tuple[str, ...], labels: Labels, given: set[str]) -> Graph:
+    def _cut(
+        self, tail: tuple[Op, ...], extra: Arrays, outputs: tuple[str, ...], labels: Labels, given: set[str]
+    ) -> Graph:
         arrays = {**self.arrays, **extra}
         ops = [*(_with_labels(op, labels) for op in self.ops), *tail]
         extents = {INPUT: Extent(self.preprocessing.shape), LABEL: Extent((self.task.outputs,))}

@@ -86,7 +86,9 @@ class AddLabel(Operation):
     kind: Literal["add_label"] = "add_label"
 
     def extent(self, source: Extent, arrays: Arrays) -> Extent:
-        return Extent(_pooled(source.shape, self.pool), len(self.array(arrays, "table")) if self.labels == "each" else 1)
+        return Extent(
+            _pooled(source.shape, self.pool), len(self.array(arrays, "table")) if self.labels == "each" else 1
+        )
 
 
 @dataclass(frozen=True)

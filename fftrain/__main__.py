@@ -1,0 +1,3 @@
+from fftrain.cli import main
+
+main(prog_name="fftrain")

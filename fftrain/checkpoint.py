@@ -1,0 +1,136 @@
+"""model.pt: tensors and plain values, enough to export without the data or the rule's code."""
+
+import hashlib
+import io
+import json
+import pickle
+import zipfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ffruntime.atomic import replace_file
+from ffruntime.errors import FFError
+from ffruntime.graph.network import Layer, Mode, Network
+from ffruntime.graph.quantize import quantize
+from ffruntime.preprocess import Preprocessing
+from ffruntime.records import from_plain, to_plain
+from ffruntime.task import Task
+from fftrain.settings import Settings
+
+CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 1
+CONVERT = "To use a PyTorch network, pass it to fftrain.fit(data, model=network)."
+
+
+class CheckpointError(FFError):
+    """A checkpoint that is missing, damaged or foreign."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int
+    loss: float
+    layer_errors: tuple[float | None, ...]  # on validation data; None for a layer without a readout
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Errors are percentages, or RMSE. MACs are those of the one-pass mode."""
+
+    parameters: int
+    macs: int
+    train_errors: dict[str, float]  # by mode, on up to 5,000 of the samples
+    validation_errors: dict[str, float]
+    test_errors: dict[str, float]
+    layer_errors: tuple[float | None, ...]
+    settings: Settings
+    history: tuple[Epoch, ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    """All of a checkpoint but its tensors."""
+
+    summary: Summary
+    preprocessing: Preprocessing
+    task: Task
+    layers: tuple[Layer, ...]
+    modes: dict[str, Mode]
+    ranges: dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    summary: Summary
+    network: Network  # float, with the norms folded in
+    ranges: dict[str, tuple[float, float]]
+    state: dict[str, Tensor]  # of the PyTorch modules
+
+    def int8(self) -> Network:
+        return quantize(self.network, self.ranges)
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        network = self.network
+        return to_plain(
+            Record(self.summary, network.preprocessing, network.task, network.layers, network.modes, self.ranges)
+        )
+
+    @cached_property
+    def checksum(self) -> str:
+        digest = hashlib.sha256(json.dumps(self._record, sort_keys=True).encode())
+        for array in (*self.network.arrays.values(), *(tensor.numpy() for tensor in self.state.values())):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def save(self, path: str | Path) -> None:
+        arrays = {name: torch.from_numpy(array) for name, array in self.network.arrays.items()}
+        content = {"checksum": self.checksum, "record": self._record, "arrays": arrays, "state": self.state}
+        write_file(Path(path), CHECKPOINT, content)
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    content = read_file(Path(path), CHECKPOINT)
+    try:
+        record = from_plain(Record, content["record"])
+        arrays = {name: tensor.numpy() for name, tensor in content["arrays"].items()}
+        network = Network(record.preprocessing, record.task, record.layers, record.modes, arrays)
+        checkpoint = Checkpoint(record.summary, network, record.ranges, content["state"])
+        if checkpoint.checksum != content["checksum"]:
+            raise ValueError("its checksum does not match")
+    except (ValueError, KeyError, AttributeError, TypeError) as error:
+        raise CheckpointError(f"{path} is damaged: {error}. Copy it again, or train it again.") from None
+    return checkpoint
+
+
+def write_file(path: Path, kind: str, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save({"format": kind, "format_version": VERSION, **content}, buffer)
+    replace_file(path, buffer.getvalue())
+
+
+def read_file(path: Path, kind: str) -> dict[str, Any]:
+    if not path.is_file():
+        cause = "is a folder, not a checkpoint" if path.is_dir() else "does not exist"
+        raise CheckpointError(f"{path} {cause}. Give the file that `fftrain DATA -o model.pt` wrote.")
+    broken = CheckpointError(f"{path} is cut short, or is not a checkpoint. Copy it again, or train one with fftrain.")
+    if not zipfile.is_zipfile(path):
+        raise broken
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise CheckpointError(f"{path} holds pickled Python objects, which ffedge never loads.\n{CONVERT}") from None
+    except Exception:  # torch.load raises whatever its parser happens to hit
+        raise broken from None
+    found = content.get("format") if isinstance(content, dict) else None
+    if found == PROGRESS != kind:
+        raise CheckpointError(f"{path} is an unfinished run. Finish it with `fftrain ... --resume`.")
+    if found != kind:
+        raise CheckpointError(f"{path} was not written by fftrain.\n{CONVERT}")
+    if (version := content.get("format_version")) != VERSION:
+        raise CheckpointError(f"{path} has checkpoint format {version!r}; this ffedge reads {VERSION}. Upgrade ffedge.")
+    return content

@@ -1,0 +1,93 @@
+"""The fftrain command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ffruntime.console import Command, json_option, print_json, print_table
+from ffruntime.records import to_plain
+from fftrain.spec import PRESETS
+
+if TYPE_CHECKING:
+    from fftrain.checkpoint import Checkpoint
+
+
+def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in value for value in values):
+        raise click.BadParameter("write KEY=VALUE, such as threshold=2.")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _size(context: click.Context, parameter: click.Parameter, value: str | None) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    sides = value.lower().split("x")
+    if len(sides) > 2 or not all(map(str.isdecimal, sides)):
+        raise click.BadParameter("write a side, such as 96, or HEIGHTxWIDTH, such as 48x64.")
+    return int(sides[0]), int(sides[-1])
+
+
+@click.command(cls=Command, epilog=f"Presets: {', '.join(PRESETS)}.")
+@click.argument("data")
+@click.option("-o", "--output", type=Path, default="model.pt", show_default=True, help="The checkpoint to write.")
+@click.option("--model", metavar="PRESET|SPEC", help="A preset, or layers such as 16p,32p,48k5,d128.")
+@click.option("--rule", help="energy (the default), hinton, group, mfan or backprop.")
+@click.option("--chunk", type=int, metavar="1|2", help="How many layers a gradient spans.")
+@click.option("--epochs", type=int)
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--lr", type=float, help="The peak learning rate.")
+@click.option("--batch-size", type=int)
+@click.option("--optimizer", type=click.Choice(["muon", "adamw"], case_sensitive=False))
+@click.option("--no-augment", is_flag=True, help="Never shift or mirror a sample.")
+@click.option("--recipe", type=click.Choice(["ours", "paper"]), default="ours", help="paper: the method as published.")
+@click.option(
+    "--rule-option", "rule_options", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="A rule's setting."
+)
+@click.option("--validation", metavar="DATA", help="Validate on this, not on a share of DATA.")
+@click.option("--input-size", metavar="SIDE|HxW", callback=_size, help="The size that images are brought to.")
+@click.option("--resize", type=click.Choice(["crop", "squash"]), default="crop", help="How to meet the aspect ratio.")
+@click.option("--clip", type=float, metavar="SECONDS", help="The length of a sound clip.")
+@click.option("--predict", metavar="COLUMN", multiple=True, help="CSV: a column to predict from the others.")
+@click.option("--forecast", metavar="COLUMN", help="CSV: the column to forecast.")
+@click.option("--window", type=int, help="CSV: the rows that make one sample.")
+@click.option("--horizon", type=int, help="CSV: the rows to forecast.")
+@click.option("--input", "inputs", metavar="COLUMN", multiple=True, help="CSV: an input column; by default, all.")
+@click.option("--task", type=click.Choice(["classes", "numbers"]), help="What a column of whole numbers holds.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark, where it is ambiguous.")
+@click.option("--device", help="cpu, cuda or cuda:N. By default, CUDA when present.")
+@click.option("--resume", is_flag=True, help="Continue a run that was stopped.")
+@click.option("--report", type=Path, metavar="FILE.html", help="Write curves, errors and goodness to a page.")
+@json_option
+def main(data: str, no_augment: bool, as_json: bool, **options: Any) -> None:
+    """Train a network on DATA, and write a checkpoint for ffexport.
+
+    DATA is digits, mnist, cifar10, a folder (a subfolder per class, IDX files or CIFAR batches), an .npz or a CSV.
+    Whatever you leave out is chosen to suit it.
+    """
+    from fftrain.api import fit
+
+    trained = fit(data, augment=not no_augment, **options)
+    if trained is None:
+        return
+    if as_json:
+        print_json(_figures(trained.checkpoint))
+    else:
+        _print_summary(trained.checkpoint, options["output"])
+
+
+def _figures(checkpoint: "Checkpoint") -> dict[str, Any]:
+    figures = to_plain(checkpoint.summary)
+    splits = [split for split in ("train", "validation", "test") if figures[f"{split}_errors"]]
+    headline = {f"{split}_error": figures[f"{split}_errors"]["one-pass"] for split in splits}
+    return {**headline, "metric": "error" if checkpoint.network.task.classifies else "rmse", **figures}
+
+
+def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
+    summary = checkpoint.summary
+    splits = {"validation": summary.validation_errors} | ({"test": summary.test_errors} if summary.test_errors else {})
+    metric, form = ("error", "{:.2f}%") if checkpoint.network.task.classifies else ("RMSE", "{:.5g}")
+    rows = [[mode, *(form.format(errors[mode]) for errors in splits.values())] for mode in summary.validation_errors]
+    print_table(["mode", *(f"{split} {metric}" for split in splits)], rows)
+    click.echo(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs.")
+    click.echo(f"Next: ffexport --target rpi {output}")

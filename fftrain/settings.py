@@ -1,0 +1,50 @@
+"""What the user asks of a run, and what the run then uses."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ffruntime.errors import OptionError
+
+Value = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `fftrain`. Whatever is None is chosen to suit the data."""
+
+    model: str | None = None
+    rule: str | None = None
+    chunk: int | None = None
+    epochs: int | None = None
+    seed: int = 0
+    lr: float | None = None
+    batch_size: int | None = None
+    optimizer: Literal["muon", "adamw"] | None = None
+    augment: bool = True
+    rule_options: dict[str, Value] = field(default_factory=dict)
+    recipe: Literal["ours", "paper"] = "ours"
+
+    def __post_init__(self) -> None:
+        for name, choices in ("chunk", (1, 2)), ("optimizer", ("muon", "adamw")), ("recipe", ("ours", "paper")):
+            if getattr(self, name) not in (None, *choices):
+                raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {choices[0]} or {choices[1]}.")
+        for name, bound in ("epochs", 0), ("lr", 0), ("batch_size", 1), ("seed", -1):
+            if getattr(self, name) is not None and not bound < getattr(self, name) < 2**63:
+                raise OptionError(f"--{name.replace('_', '-')} must be above {bound}, not {getattr(self, name)}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str  # a SPEC
+    rule: str
+    chunk: int | None  # None where gradients cross every layer
+    epochs: int
+    seed: int
+    lr: float
+    batch_size: int
+    optimizer: str
+    recipe: str
+    rule_options: dict[str, Value]
+    flip: bool = False
+    shift: tuple[int, int] = (0, 0)
+    cutout: int = 0
