@@ -1,0 +1,35 @@
+/* The types that an application shares with every exported model. The functions are in the model's own header. */
+#ifndef FFMICRO_H
+#define FFMICRO_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    FFM_OK = 0,
+    FFM_BAD_ARGUMENT, /* a null pointer, a label out of range, or a model that its own init has not set up */
+    FFM_BAD_ARENA,    /* smaller than the level needs, or not aligned to 4 bytes */
+    FFM_BAD_INPUT,    /* NaN or infinity in the sample, or values so large that the answer overflows */
+    FFM_UNSUPPORTED   /* a mode that the model lacks, or learning above the level given to init */
+} ffm_status;
+
+typedef enum { FFM_ONE_PASS, FFM_MULTI_PASS, FFM_EARLY_EXIT, FFM_MODES } ffm_mode;
+
+/* How much may be learned. Each level includes those before it, and needs a larger arena. */
+typedef enum { FFM_INFERENCE, FFM_STATS, FFM_READOUT, FFM_LEVELS } ffm_level;
+
+typedef struct {
+    const float *scores; /* a probability per class, or a regressor's values; in the arena, so valid until the next call */
+    const char *label;   /* UTF-8; null for a regressor */
+    int32_t index;       /* of the label; -1 for a regressor */
+    float confidence;    /* the label's probability */
+    int32_t layer;       /* the layer that answered, counting from 1 */
+} ffm_result;
+
+/* One running model. The caller owns it and its arena; the fields belong to the library. */
+typedef struct {
+    const struct ffm_network *network;
+    uint8_t *work;
+} ffm_model;
+
+#endif

@@ -1,0 +1,89 @@
+/* The operations that an exported model calls. Each reads one sample, laid out as height, width, channels. */
+#ifndef FFM_KERNELS_H
+#define FFM_KERNELS_H
+
+#include "ffmicro.h"
+#include "symbols.h"
+
+#ifdef __GNUC__
+#define FFM_ALIGNED __attribute__((aligned(4)))
+#else
+#define FFM_ALIGNED
+#endif
+
+/* From libm. They are declared here because a freestanding compiler has no <math.h>. */
+float expf(float);
+float sqrtf(float);
+
+enum { FFM_FLOAT, FFM_INT8, FFM_UINT8 };
+
+/* A stored whole number `q` stands for `(q - zero) * scale`. */
+typedef struct {
+    int32_t type, height, width, channels, zero;
+    float scale;
+} ffm_tensor;
+
+typedef struct {
+    int32_t y, x;
+} ffm_pair;
+
+/* A channel's output is `(sum + bias) * multiplier / 2^shift`, with halves rounded up. */
+typedef struct {
+    int32_t bias, multiplier, shift;
+} ffm_channel;
+
+typedef struct {
+    ffm_tensor input, output;
+    ffm_pair kernel, padding, stride, pool;
+    int32_t depth;         /* weights per filter, padded with zeros to a multiple of 8 */
+    int32_t lowest;        /* the output's zero under a ReLU, or else -128 */
+    const int8_t *weights; /* [pairs of filters][depth][2] */
+    const ffm_channel *channels;
+} ffm_conv_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    ffm_pair pool;
+    const float *table; /* [labels][size of the input] */
+} ffm_add_label_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    int32_t period; /* the length of gain and offset, which repeat along the input */
+    const float *gain, *offset;
+} ffm_affine_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    int32_t relu;
+} ffm_normalize_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    const float *weights; /* [outputs][inputs + 1]; the bias comes last */
+} ffm_linear_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    int32_t count;
+    const ffm_tensor *terms;
+} ffm_sum_op;
+
+typedef struct {
+    ffm_tensor input, output;
+} ffm_plain_op;
+
+/* `scratch` holds 4 * depth bytes, and 12 for each filter, with their number rounded up to an even one. */
+void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *output, void *scratch);
+void ffm_add_label(const ffm_add_label_op *op, const void *input, void *output, int32_t label);
+void ffm_affine(const ffm_affine_op *op, const void *input, void *output);
+void ffm_normalize(const ffm_normalize_op *op, const void *input, void *output);
+void ffm_energy(const ffm_plain_op *op, const void *input, void *output);
+void ffm_goodness(const ffm_plain_op *op, const void *input, void *output);
+void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, void *output);
+void ffm_sum(const ffm_sum_op *op, const void *const *inputs, void *output);
+void ffm_softmax(const ffm_plain_op *op, const void *input, void *output);
+
+static inline int32_t ffm_size(const ffm_tensor *tensor) { return tensor->height * tensor->width * tensor->channels; }
+
+#endif

@@ -1,0 +1,50 @@
+/* Setting a model up and running it, with every argument checked. */
+#include "network.h"
+
+int ffm_all_finite(const float *values, int32_t count) {
+    for (int32_t i = 0; i < count; i++) {
+        const union {
+            float value;
+            uint32_t bits;
+        } number = {values[i]};
+        if ((number.bits & 0x7f800000u) == 0x7f800000u) return 0;
+    }
+    return 1;
+}
+
+ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level level, void *arena, size_t bytes) {
+    if (!model) return FFM_BAD_ARGUMENT;
+    model->network = NULL;
+    if ((unsigned)level >= FFM_LEVELS || !network->arena_bytes[level]) return FFM_UNSUPPORTED;
+    if (!arena || (uintptr_t)arena % 4 || bytes < network->arena_bytes[level]) return FFM_BAD_ARENA;
+    model->network = network;
+    model->work = arena;
+    return FFM_OK;
+}
+
+ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode, ffm_result *result) {
+    if (!model || model->network != network) return FFM_BAD_ARGUMENT;
+    if ((unsigned)mode >= FFM_MODES || !network->modes[mode]) return FFM_UNSUPPORTED;
+    return ffm_run(network->modes[mode], model, input, result);
+}
+
+ffm_status ffm_run(ffm_program program, ffm_model *model, const void *input, ffm_result *result) {
+    const ffm_network *network = model->network;
+    if (!input || !result) return FFM_BAD_ARGUMENT;
+    if (network->input.type == FFM_FLOAT && !ffm_all_finite(input, ffm_size(&network->input))) return FFM_BAD_INPUT;
+    program(model, input, result);
+    return ffm_all_finite(result->scores, network->outputs) ? FFM_OK : FFM_BAD_INPUT;
+}
+
+float ffm_answer(const ffm_model *model, const void *scores, int32_t layer, ffm_result *result) {
+    const ffm_network *network = model->network;
+    const float *values = scores;
+    int32_t best = 0;
+    for (int32_t i = 1; i < network->outputs; i++) best = values[i] > values[best] ? i : best;
+    result->scores = values;
+    result->layer = layer;
+    result->label = network->labels ? network->labels[best] : NULL;
+    result->index = network->labels ? best : -1;
+    result->confidence = network->labels ? values[best] : 0.0f;
+    return result->confidence;
+}

@@ -1,0 +1,28 @@
+/* An exported model as the library sees it. The model's own functions pass its description to those below. */
+#ifndef FFM_NETWORK_H
+#define FFM_NETWORK_H
+
+#include "kernels.h"
+
+/* Calls the kernels in order, and fills in the result. */
+typedef void (*ffm_program)(ffm_model *model, const void *input, ffm_result *result);
+
+typedef struct ffm_network {
+    ffm_tensor input;
+    int32_t outputs;
+    const char *const *labels;         /* null for a regressor */
+    ffm_program modes[FFM_MODES];      /* null for a mode that the model lacks */
+    uint32_t arena_bytes[FFM_LEVELS];  /* 0 for a level that it lacks */
+} ffm_network;
+
+ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level level, void *arena, size_t bytes);
+ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode, ffm_result *result);
+ffm_status ffm_run(ffm_program program, ffm_model *model, const void *input, ffm_result *result);
+
+/* Make `scores` the result, and return the confidence. */
+float ffm_answer(const ffm_model *model, const void *scores, int32_t layer, ffm_result *result);
+
+/* Reads the bits, so that it still works in a firmware built with -ffast-math. */
+int ffm_all_finite(const float *values, int32_t count);
+
+#endif

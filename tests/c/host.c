@@ -1,0 +1,73 @@
+/* Serves an export named "model" to c_host.py: a request on stdin, then a status and some bytes on stdout. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ffmicro/kernels.h"
+
+static uint8_t reply[1 << 22];
+static int32_t reply_bytes, tracing;
+
+static void add(const void *data, size_t bytes) {
+    memcpy(reply + reply_bytes, data, bytes);
+    reply_bytes += (int32_t)bytes;
+}
+
+/* The model's source is included below, with every kernel that can write int8 wrapped to show what it wrote. */
+static inline void trace(const ffm_tensor *tensor, const void *data) {
+    if (tracing && tensor->type == FFM_INT8) add(data, (size_t)ffm_size(tensor));
+}
+#define ff_model_ffm_conv(m, op, in, out, scratch) (ff_model_ffm_conv(m, op, in, out, scratch), trace(&(op)->output, out))
+#define ff_model_ffm_linear(m, op, in, out) (ff_model_ffm_linear(m, op, in, out), trace(&(op)->output, out))
+#define ff_model_ffm_add_label(op, in, out, label) (ff_model_ffm_add_label(op, in, out, label), trace(&(op)->output, out))
+#define ff_model_ffm_affine(op, in, out) (ff_model_ffm_affine(op, in, out), trace(&(op)->output, out))
+#define ff_model_ffm_normalize(op, in, out) (ff_model_ffm_normalize(op, in, out), trace(&(op)->output, out))
+#include "ff_model.c"
+
+static ffm_model model;
+static uint8_t *memory; /* the arena, between two runs of GUARD bytes */
+static size_t memory_bytes;
+
+static ffm_status with_result(ffm_status status, const ffm_result *result) {
+    if (status != FFM_OK) return status;
+    add(result->scores, 4 * FF_MODEL_OUTPUTS);
+    add(&result->index, 4);
+    add(&result->confidence, 4);
+    add(&result->layer, 4);
+    return status;
+}
+
+static ffm_status serve(int32_t command, int32_t a, int32_t b, const void *data) {
+    ffm_result result;
+    switch (command) {
+    case 'i':
+        free(memory);
+        memory = malloc(memory_bytes = (size_t)b + 2 * GUARD);
+        memset(memory, 0xa5, memory_bytes);
+        return ff_model_init(&model, (ffm_level)a, memory + GUARD, (size_t)b);
+    case 'm':
+        add(memory, memory_bytes);
+        return FFM_OK;
+    case 'p':
+        tracing = b;
+        return with_result(ff_model_predict(&model, data, (ffm_mode)a, &result), &result);
+    }
+    abort();
+}
+
+int main(void) {
+    int32_t request[4]; /* command, two numbers, and the size of the data that follows */
+    while (fread(request, sizeof request, 1, stdin) == 1) {
+        void *data = malloc((size_t)request[3]);
+        if (fread(data, 1, (size_t)request[3], stdin) != (size_t)request[3]) return 1;
+        reply_bytes = tracing = 0;
+        const int32_t status = (int32_t)serve(request[0], request[1], request[2], data);
+        fwrite(&status, 4, 1, stdout);
+        fwrite(&reply_bytes, 4, 1, stdout);
+        fwrite(reply, 1, (size_t)reply_bytes, stdout);
+        fflush(stdout);
+        free(data);
+    }
+    free(memory);
+    return 0;
+}
