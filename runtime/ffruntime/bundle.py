@@ -14,6 +14,7 @@ from ffruntime.manifest import MANIFEST, REMEDY, File, Manifest, read_manifest, 
 from ffruntime.slots import patch
 
 WEIGHTS = "weights.npz"
+STATE = "state"  # the folder, inside a bundle unless the user names another, for what the device learns
 
 
 def layer_stem(number: int) -> str:
@@ -79,7 +80,9 @@ class Bundle:
         graphs, files = graphs_of(network), {}
         for name, file in self.manifest.files.items():
             stem = name.rpartition(".")[0]
-            content = pack_weights(network) if name == WEIGHTS else patch(self.read(name), file.slots, graphs[stem].arrays)
+            content = (
+                pack_weights(network) if name == WEIGHTS else patch(self.read(name), file.slots, graphs[stem].arrays)
+            )
             files[name] = File(sha256(content), file.slots)
             yield name, content
         yield MANIFEST, replace(self.manifest, modes=network.modes, files=files).to_bytes()

@@ -45,8 +45,17 @@ def choose_engine(bundle: Bundle, name: Optional[str]) -> str:
     if name not in ENGINES:
         raise OptionError(f"There is no engine {name!r}. Use {' or '.join(usable)}.")
     if ENGINES[name].needs not in bundle.manifest.files:
-        raise BundleError(f"{bundle.folder} has no files for {name}. Use {' or '.join(usable)}, or export without --format.")
-    raise OptionError(f"The engine {name} is not installed. Run `pip install {ENGINES[name].package}`, or use {usable[0]}.")
+        raise BundleError(
+            f"{bundle.folder} has no files for {name}. Use {' or '.join(usable)}, or export without --format."
+        )
+    raise OptionError(
+        f"The engine {name} is not installed. Run `pip install {ENGINES[name].package}`, or use {usable[0]}."
+    )
+
+
+def native(engine: str, tensor: np.ndarray) -> np.ndarray:
+    """A tensor of the numpy engine as another engine takes it."""
+    return (tensor.view(np.uint8) ^ 128) if engine == "onnxruntime" and tensor.dtype == np.int8 else tensor
 
 
 def open_session(engine: str, bundle: Bundle, stem: str, threads: int = 1) -> Session:

@@ -67,6 +67,7 @@ class Graph:
     outputs: tuple[str, ...]
     extents: dict[str, Extent]
     arrays: Arrays
+    labels: Labels
 
     def is_quantized(self, tensor: str) -> bool:
         return f"{tensor}.scale" in self.arrays
@@ -90,6 +91,10 @@ class Network:
     @property
     def ops(self) -> tuple[Op, ...]:
         return tuple(op for layer in self.layers for op in layer.ops)
+
+    @property
+    def precision(self) -> Literal["int8", "float"]:
+        return "int8" if any(name.endswith(".weight_scale") for name in self.arrays) else "float"
 
     @property
     def takes_labels(self) -> bool:
@@ -144,7 +149,7 @@ class Network:
             if op.output in needed and op.output not in given:
                 needed = (needed - {op.output}) | set(op.inputs)
                 kept.append(op)
-        return Graph(tuple(reversed(kept)), tuple(sorted(needed)), outputs, extents, arrays)
+        return Graph(tuple(reversed(kept)), tuple(sorted(needed)), outputs, extents, arrays, labels)
 
 
 def check_mode(mode: str, modes: Iterable[str]) -> None:

@@ -1,0 +1,3 @@
+from ffexport.cli import main
+
+main(prog_name="ffexport")

@@ -1,0 +1,57 @@
+"""The files of a bundle for a Linux board."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import ffruntime
+from ffboards import Board
+from ffexport.onnx_writer import write_onnx
+from ffexport.tflite_writer import write_tflite
+from ffruntime.bundle import WEIGHTS, graphs_of, pack_weights
+from ffruntime.graph.network import Network
+from ffruntime.manifest import MANIFEST, File, Manifest, sha256
+
+WRITERS = {"tflite": write_tflite, "onnx": write_onnx}
+MAIN = '''"""`python BUNDLE COMMAND ...` is `ffrun COMMAND BUNDLE ...`."""
+
+import sys
+from pathlib import Path
+
+sys.dont_write_bytecode = True  # predicting writes nothing
+
+from ffruntime.cli import run_bundle  # noqa: E402
+
+run_bundle(Path(__file__).parent)
+'''
+
+
+def model_files(network: Network, formats: Sequence[str], model_id: str, target: str, rule: str) -> dict[str, bytes]:
+    """The weights, a file per graph and format, and the manifest that lists them."""
+    written = {f"{stem}.{name}": WRITERS[name](graph) for stem, graph in graphs_of(network).items() for name in formats}
+    written[WEIGHTS] = pack_weights(network), ()
+    files = {name: File(sha256(content), slots) for name, (content, slots) in written.items()}
+    manifest = Manifest(
+        model_id,
+        target,
+        rule,
+        network.precision,
+        network.preprocessing,
+        network.task,
+        network.layers,
+        network.modes,
+        files,
+    )
+    return {name: content for name, (content, _) in written.items()} | {MANIFEST: manifest.to_bytes()}
+
+
+def runtime_files(network: Network, board: Board) -> dict[str, bytes]:
+    """A copy of ffruntime, and what it needs from pip."""
+    package = Path(ffruntime.__file__).parent
+    files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in package.rglob("*.py")}
+    readers = {"image": ["pillow>=9.1"], "sound": ["soundfile>=0.12"]}.get(network.preprocessing.kind, [])
+    unused = [word for name, word in (("tflite", "lite"), ("onnx", "onnx")) if name not in board.formats]
+    lines = [line for line in board.requirements if not any(word in line for word in unused)]
+    return files | {
+        "__main__.py": MAIN.encode(),
+        "requirements.txt": "\n".join([*lines, "click>=8.1", *readers, ""]).encode(),
+    }

@@ -1,0 +1,53 @@
+"""Run what an export wrote on each engine at hand, and compare it with the numpy engine."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ffruntime.bundle import Bundle
+from ffruntime.engines import native, open_session, usable_engines
+from ffruntime.errors import FFError
+from ffruntime.graph.network import INPUT, LABEL, SCORES, Graph
+from ffruntime.graph.ops import Affine
+from ffruntime.graph.quantize import to_real
+from ffruntime.graph.reference import execute
+
+# Engines round differently, by a step here and there. A wrong axis, scale or saturated sum is far beyond this.
+TOLERANCE = 0.1
+
+
+class SelfCheckError(FFError):
+    """An engine does not compute what the reference does."""
+
+
+def check(bundle: Bundle, samples: np.ndarray) -> list[str]:
+    """Check every file, each fed with the reference's own tensors, and return the engines that ran."""
+    network, engines = bundle.network, usable_engines(bundle)
+    label = np.eye(1, network.task.outputs, dtype=np.float32)
+    for stem, graph in bundle.graphs.items():
+        before = network.graph(set(graph.inputs) - {LABEL}, graph.labels)
+        feeds = [{LABEL: label, **execute(before, {INPUT: sample[None], LABEL: label})} for sample in samples]
+        expected = [execute(graph, feed) for feed in feeds]
+        for engine in engines:
+            session = open_session(engine, bundle, stem)
+            actual = [session({name: native(engine, feed[name]) for name in graph.inputs}) for feed in feeds]
+            for name in graph.outputs:
+                if not (gap := _gap(graph, name, expected, actual)) <= TOLERANCE:
+                    raise SelfCheckError(
+                        f"The self-check failed: {name} of {stem} on {engine} is {gap:.0%} from the reference, so nothing "
+                        "was written.\nUpgrade that engine, or leave its files out with --format."
+                    )
+    return engines
+
+
+def _gap(
+    graph: Graph, name: str, expected: list[dict[str, np.ndarray]], actual: list[Mapping[str, np.ndarray]]
+) -> float:
+    """The mean difference, as a share of the tensor's mean size."""
+    wanted, got = (np.stack([to_real(name, run[name], graph.arrays) for run in runs]) for runs in (expected, actual))
+    unit = float(graph.arrays[f"{name}.scale"][0]) if graph.is_quantized(name) else 1e-6
+    if name == SCORES and isinstance(graph.ops[-1], Affine):  # values in the target's units: its offset is no measure
+        unit = float(np.abs(graph.arrays["scores.gain"]).mean())
+        return float(np.abs(wanted - got).mean() / (np.abs(wanted - graph.arrays["scores.offset"]).mean() + unit))
+    slack = 3 if name == SCORES else 1  # a softmax magnifies rounding where two classes are close
+    return float(np.abs(wanted - got).mean() / (slack * np.abs(wanted).mean() + unit))

@@ -1,0 +1,3 @@
+from ffruntime.cli import main
+
+main(prog_name="ffrun")

@@ -1,0 +1,39 @@
+"""ffrun eval"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ffruntime.commands import bundle_argument, engine_option, mode_option, threads_option
+from ffruntime.console import Command, json_option, print_json, print_table
+from ffruntime.data import load_samples
+from ffruntime.evaluate import evaluate
+from ffruntime.model import Model
+from ffruntime.records import to_plain
+from ffruntime.units import COUNTS, show
+
+
+@click.command("eval", cls=Command)
+@bundle_argument
+@click.argument("data")
+@mode_option
+@engine_option
+@threads_option
+@json_option
+def command(bundle: Path, data: str, as_json: bool, **options: Any) -> None:
+    """Measure the error on DATA: on its test split, if it has one."""
+    model = Model(bundle, **options)
+    result = evaluate(model, load_samples(data, model.preprocessing, model.task, split="test"))
+    if as_json:
+        print_json({key: value for key, value in to_plain(result).items() if value is not None})
+        return
+    if result.recall and result.confusion:
+        rows = zip(result.recall.items(), map(sum, result.confusion))
+        print_table(
+            ["label", "samples", "recall"],
+            [[label, count, f"{recall:.1f}%"] for (label, recall), count in rows if count],
+        )
+    figure = f"Error {result.error:.2f}%" if model.task.classifies else f"RMSE {result.rmse:.5g}"
+    cost = f"{result.mode} on {result.engine}, {show(result.mean_macs, COUNTS)} MACs a sample"
+    click.echo(f"{figure} on {result.samples:,} samples ({cost}).")

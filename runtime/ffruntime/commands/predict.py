@@ -1,0 +1,68 @@
+"""ffrun predict"""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ffruntime.commands import bundle_argument, engine_option, mode_option, threads_option
+from ffruntime.console import Command, harmless, json_option, message_of, print_json
+from ffruntime.data import read_inputs
+from ffruntime.errors import FFError
+from ffruntime.model import Model, Result
+
+
+@click.command("predict", cls=Command)
+@bundle_argument
+@click.argument("inputs", nargs=-1)
+@mode_option
+@engine_option
+@threads_option
+@click.option(
+    "--min-confidence", type=click.FloatRange(0, 1), default=0.0, metavar="P", help="Below it, give no label."
+)
+@json_option
+def command(bundle: Path, inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Answer for each sample in INPUTS: images, WAV, .npy, .npz or CSV files, or folders.
+
+    With no INPUTS, or with -, read paths from stdin and answer each at once. A bad file gives an error line and the
+    rest go on; the status is then 1.
+    """
+    model, failed = Model(bundle, **options), False
+    for path in _paths(inputs or ("-",)):
+        try:
+            for name, sample in read_inputs(Path(path), model.preprocessing):
+                _print_result(name, model.predict(sample), as_json)
+        except BrokenPipeError:
+            raise
+        except (FFError, OSError) as error:
+            failed = True
+            click.echo(f"Error: {message_of(error)}", err=True)
+            if as_json:
+                print_json({"input": path, "error": message_of(error)})
+    sys.exit(failed)
+
+
+def _paths(inputs: tuple[str, ...]) -> Iterator[str]:
+    for name in inputs:
+        if name == "-":
+            yield from filter(None, (os.fsdecode(line.rstrip(b"\r\n")) for line in sys.stdin.buffer))
+        else:
+            yield name
+
+
+def _print_result(name: str, result: Result, as_json: bool) -> None:
+    scores = result.scores.tolist()
+    if result.index is None:
+        fields: dict[str, Any] = {"value": scores if len(scores) > 1 else scores[0]}
+        text = " ".join(f"{value:.7g}" for value in scores)
+    else:
+        fields = {"label": result.label, "index": result.index, "confidence": result.confidence, "scores": scores}
+        text = f"{'(unsure)' if result.label is None else harmless(result.label)}\t{result.confidence:.3f}"
+    if as_json:
+        print_json({"input": name, **fields, "layer": result.layer})
+    else:
+        click.echo(f"{harmless(name)}\t{text}\tlayer {result.layer}")

@@ -1,0 +1,40 @@
+"""ffrun profile"""
+
+from pathlib import Path
+from typing import Any, Optional
+
+import click
+
+from ffruntime.commands import bundle_argument, engine_option, threads_option
+from ffruntime.console import Command, json_option, print_json, print_table
+from ffruntime.data import load_samples
+from ffruntime.measure import measure
+from ffruntime.model import Model
+from ffruntime.records import to_plain
+from ffruntime.units import BYTES, MILLISECONDS, show
+
+
+@click.command("profile", cls=Command)
+@bundle_argument
+@click.option("--data", help="Time these samples, not made-up ones. Early exit's latency depends on them.")
+@click.option("--runs", type=click.IntRange(min=1), default=1000, show_default=True, help="Per layer and per mode.")
+@engine_option
+@threads_option
+@json_option
+def command(bundle: Path, data: Optional[str], runs: int, as_json: bool, **options: Any) -> None:
+    """Measure latency per layer and mode, start-up time and peak memory, on this machine."""
+    model = Model(bundle, **options)
+    result = measure(model, load_samples(data, model.preprocessing, model.task).x[:runs] if data else None, runs)
+    if as_json:
+        print_json(to_plain(result))
+        return
+    timed = {**{f"layer {number}": latency for number, latency in enumerate(result.layers, 1)}, **result.modes}
+    rows = [
+        [name, show(latency.median_ms, MILLISECONDS), show(latency.p99_ms, MILLISECONDS)]
+        for name, latency in timed.items()
+    ]
+    print_table(["", "median", "p99"], rows)
+    click.echo(f"Start-up {show(result.startup_ms, MILLISECONDS)}, peak memory {show(result.peak_rss_bytes, BYTES)}.")
+    click.echo(
+        f"Measured on {result.machine} with {result.engine}, {result.threads} thread(s), on {result.inputs} inputs."
+    )

@@ -1,0 +1,101 @@
+"""A bundle, ready to predict."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple, Optional, Union
+
+import numpy as np
+
+from ffruntime.bundle import Bundle, segment_stem
+from ffruntime.engines import Session, choose_engine, open_session
+from ffruntime.errors import OptionError
+from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, check_mode
+
+Stages = list[tuple[Session, float, int]]  # a segment, the confidence that ends the run there, and its last layer
+
+
+class Result(NamedTuple):
+    label: Optional[str]  # None below `min_confidence`, and for a regressor
+    index: Optional[int]  # type: ignore[assignment]
+    confidence: Optional[float]
+    scores: np.ndarray  # a probability per class, or the values
+    layer: int  # the last one that ran, counting from 1
+    value: Union[float, np.ndarray, None] = None  # a regressor's answer: a number, or an array if there are several
+
+
+class Model:
+    """Make one with `ffruntime.load`. It may be shared between threads."""
+
+    def __init__(
+        self,
+        path: Union[str, Path],
+        mode: str = ONE_PASS,
+        engine: Optional[str] = None,
+        threads: int = 1,
+        color: str = "rgb",
+        min_confidence: float = 0.0,
+    ) -> None:
+        if color not in ("rgb", "bgr"):
+            raise OptionError(f"There is no color order {color!r}. Use 'rgb', or 'bgr' for OpenCV frames.")
+        if threads < 1 or not 0 <= min_confidence <= 1:
+            raise OptionError("Give at least 1 thread, and a minimum confidence from 0 to 1.")
+        self.bundle = Bundle.open(Path(path))
+        check_mode(mode, self.bundle.manifest.modes)
+        self.mode, self.engine = mode, choose_engine(self.bundle, engine)
+        self.threads, self.color, self.min_confidence = threads, color, min_confidence
+        self.preprocessing, self.task = self.bundle.manifest.preprocessing, self.bundle.manifest.task
+        self.labels = self.task.labels
+        self._stages = self._open_stages(threads)
+        self._workers: list[Stages] = []
+
+    def predict(self, sample: Any) -> Result:
+        """The answer for one raw sample. A frame of any size is resized as in training."""
+        return self._answer(self._stages, self.preprocessing.sample(sample, self.color))
+
+    def predict_batch(self, samples: Any) -> list[Result]:
+        """The same answers for many samples. Each thread takes whole samples, which scales better than sharing one."""
+        return self._answer_all(samples, self.color)
+
+    def predict_prepared(self, x: Any) -> list[Result]:
+        """For samples that `ffruntime.data` has read, which are RGB whatever the camera's color order."""
+        return self._answer_all(x, "rgb")
+
+    def _answer_all(self, samples: Any, color: str) -> list[Result]:
+        def answer(stages: Stages, rows: range) -> list[Result]:
+            parts = (samples[start : min(start + 256, rows.stop)] for start in rows[::256])
+            return [self._answer(stages, self.preprocessing.sample(sample, color)) for part in parts for sample in part]
+
+        if self.threads == 1 or len(samples) < 2 * self.threads:
+            return answer(self._stages, range(len(samples)))
+        self._workers = self._workers or [self._open_stages(1) for _ in range(self.threads)]
+        bounds = np.linspace(0, len(samples), self.threads + 1).astype(int)
+        with ThreadPoolExecutor(self.threads) as pool:
+            return [
+                result for part in pool.map(answer, self._workers, map(range, bounds, bounds[1:])) for result in part
+            ]
+
+    def _open_stages(self, threads: int) -> Stages:
+        exits = enumerate(self.bundle.manifest.modes[self.mode].exits)
+        return [
+            (open_session(self.engine, self.bundle, segment_stem(self.mode, i), threads), e.threshold, e.layer)
+            for i, e in exits
+        ]
+
+    def _answer(self, stages: Stages, x: np.ndarray) -> Result:
+        tensors = {INPUT: x[None]}
+        for session, threshold, layer in stages:  # noqa: B007 (the layer is used after the loop)
+            tensors.update(session(tensors))
+            scores = tensors[SCORES][0]
+            values = scores.tolist()  # on a few classes, lists are faster than numpy
+            confidence = max(values)
+            if confidence >= threshold:
+                break
+        if not self.labels:
+            return Result(None, None, None, scores, layer, scores if len(values) > 1 else confidence)
+        index = values.index(confidence)
+        return Result(
+            self.labels[index] if confidence >= self.min_confidence else None, index, confidence, scores, layer
+        )
+
+
+load = Model
