@@ -1,5 +1,6 @@
 """What can be counted from a network alone: shapes, bytes and arithmetic, per layer and per mode."""
 
+import math
 from collections.abc import Iterable
 
 from ffboards import Board
@@ -9,35 +10,44 @@ from ffruntime.graph.exits import CALL_MACS
 from ffruntime.graph.network import ONE_PASS, Graph, Network, tensor_name
 from ffruntime.graph.ops import AddLabel, Conv, Op
 
+WEIGHT_ROLES = ("weight", "weight_scale", "bias", "gain", "offset", "neutral")
 STEPS_PER_VALUE = 2  # an operation without weights loads and converts each value, then computes with it
 
 
-def precision_of(network: Network) -> str:
-    return "int8" if any(name.endswith(".weight_scale") for name in network.arrays) else "float"
-
-
 def layer_shapes(network: Network) -> tuple[LayerShape, ...]:
-    (graph,) = network.segments(ONE_PASS)
-    shapes = []
-    for number, layer in enumerate(network.layers, 1):
-        prefixes = tuple(f"{op.output}." for op in layer.ops)
-        run = one_pass_ops(network, graph, number)
-        shapes.append(
-            LayerShape(
-                description=_describe(layer.ops, graph),
-                output=graph.extents[tensor_name(number, "activity")].shape,
-                macs=sum(op.macs(graph.extents[op.inputs[0]], graph.arrays) for op in run),
-                weight_bytes=sum(array.nbytes for name, array in network.arrays.items() if name.startswith(prefixes)),
-                activation_bytes=max((_bytes_in_use(op, graph) for op in run), default=0),
-            )
+    graph, layer_ops = one_pass_layers(network)
+    return tuple(
+        LayerShape(
+            description=_describe(layer.ops, graph),
+            output=graph.extents[tensor_name(number, "activity")].shape,
+            macs=sum(op.macs(graph.extents[op.inputs[0]], graph.arrays) for op in ops),
+            weight_bytes=weight_bytes(ops, graph),
+            activation_bytes=_tensor_bytes(tensor_name(number, "activity"), graph),
         )
-    return tuple(shapes)
+        for number, (layer, ops) in enumerate(zip(network.layers, layer_ops, strict=True), 1)
+    )
 
 
-def one_pass_ops(network: Network, graph: Graph, number: int) -> list[Op]:
-    """The operations of one layer that the one-pass graph runs."""
-    own = {op.output for op in network.layers[number - 1].ops}
-    return [op for op in graph.ops if op.output in own]
+def one_pass_layers(network: Network) -> tuple[Graph, list[list[Op]]]:
+    """The one-pass graph, and its operations layer by layer. It leaves out the readouts that it does not sum."""
+    (graph,) = network.segments(ONE_PASS)
+    names = [{op.output for op in layer.ops} for layer in network.layers]
+    return graph, [[op for op in graph.ops if op.output in own] for own in names]
+
+
+def weight_bytes(ops: Iterable[Op], graph: Graph) -> int:
+    names = [f"{op.output}.{role}" for op in ops for role in WEIGHT_ROLES]
+    return sum(graph.arrays[name].nbytes for name in names if name in graph.arrays)
+
+
+def bytes_in_use(ops: Iterable[Op], graph: Graph) -> int:
+    """The most that one operation reads and writes in a stock engine, which holds the map before the pool."""
+
+    def of(op: Op) -> int:
+        unpooled = math.prod(op.pool) if isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1) else 0
+        return sum(_tensor_bytes(name, graph) for name in op.inputs) + (1 + unpooled) * _tensor_bytes(op.output, graph)
+
+    return max(map(of, ops), default=0)
 
 
 def mode_cost(network: Network, name: str) -> ModeCost:
@@ -75,12 +85,8 @@ def _work(op: Op, graph: Graph) -> Work:
     return Work(macs or STEPS_PER_VALUE * max(source.size * output.rows // source.rows, output.size), True, "float")
 
 
-def _bytes_in_use(op: Op, graph: Graph) -> int:
-    """Input and output at once, and the map before the pool, which the Linux engines hold."""
-    sizes = {name: graph.extents[name].size for name in (*op.inputs, op.output)}
-    if isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1):
-        sizes[op.output] *= 1 + op.pool[0] * op.pool[1]
-    return sum(size * (1 if graph.is_quantized(name) else 4) for name, size in sizes.items())
+def _tensor_bytes(name: str, graph: Graph) -> int:
+    return graph.extents[name].size * (1 if graph.is_quantized(name) else 4)
 
 
 def _describe(ops: tuple[Op, ...], graph: Graph) -> str:

@@ -5,6 +5,7 @@ from ffexport.profile_record import Profile, Target
 from ffreport import Bars, Cell, Facts, Lines, Page, Section, Series, Table, Text
 from ffreport.charts import Chart
 from ffruntime.graph.network import EARLY_EXIT, ONE_PASS
+from ffruntime.units import MILLISECONDS, show
 
 BASES = [
     ["measured", "Recorded by `ffrun profile` on that board."],
@@ -98,6 +99,11 @@ def _target_blocks(target: Target) -> list[Text | Table]:
             facts.append(f"{name}: {tables.size(total)}, of which {tables.size(reserved)} is reserved.")
     if board.timed_like:
         facts.append(f"No published run has this setup, so a {board.timed_like} stands in for its speed.")
+    for record in target.measurements:
+        facts.append(
+            f"Measured on {record.machine} with {record.engine}, {record.threads} thread(s), "
+            f"on {record.inputs} inputs; start-up took {show(record.startup_ms, MILLISECONDS)}."
+        )
     unknown = Text("No published run has a core like this one, so latency must be measured on the board.", "warning")
     return [
         Text(" ".join(facts)),

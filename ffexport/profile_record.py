@@ -1,12 +1,14 @@
 """What a profile holds. The field names are the keys of report.json and of `ffprofile --json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ffboards import Board
 from ffboards.latency import Check, Span
+from ffruntime.measure import Measurement
 
 Basis = Literal["measured", "emulated", "estimated"]
+FIGURES = ("flash_bytes", "ram_bytes", "training_ram_bytes", "latency_ms", "energy_range_mj")
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,9 @@ class Learning:
     fits: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
-    """The model on one board. Latency and energy are those of one pass on the board's first engine."""
+    """The model on one board. Latency and energy are those of one pass on `engine`."""
 
     flash_bytes: int
     ram_bytes: int
@@ -52,25 +54,26 @@ class Target:
     latency_ms: float | None
     latency_range_ms: tuple[float, float] | None
     energy_range_mj: tuple[float, float] | None
-    instructions: int | None
-    basis: Basis  # the best evidence that any figure has
-    bases: dict[str, Basis]  # that of each figure above
+    instructions: int | None = None
+    basis: Basis = "estimated"  # the best evidence that any figure has; `bases` has that of each
+    bases: dict[str, Basis] = field(default_factory=lambda: dict.fromkeys(FIGURES, "estimated"))
     engine: str
     modes: dict[str, dict[str, Latency]]  # by mode, then by engine
     learning: dict[str, Learning]  # by level
     layers: tuple[LayerCost, ...]
+    measurements: tuple[Measurement, ...] = ()
     board: Board
 
 
 @dataclass(frozen=True)
 class LayerShape:
-    """One layer, whatever the board. The MACs are those of one pass."""
+    """One layer, whatever the board. MACs and weights are those that one pass uses."""
 
     description: str
     output: tuple[int, ...]
     macs: int
     weight_bytes: int
-    activation_bytes: int  # the most that one of its operations reads and writes
+    activation_bytes: int  # of its output
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from ffreport import Cell, Table
 from ffruntime.units import BYTES, COUNTS, MILLISECONDS, show
 
 NOTHING = "-"
-MILLIJOULES = {"uJ": 1e-3, "mJ": 1, "J": 1e3}
+TIMES, MILLIJOULES = {"ms": 1, "s": 1e3}, {"mJ": 1, "J": 1e3}  # few units, so that a column is easy to compare
 KINDS = {"linux": "Linux boards", "microcontroller": "microcontrollers"}
 
 
@@ -28,8 +28,7 @@ def layers_table(profile: Profile) -> Table:
         ]
         for number, layer in enumerate(profile.layers, 1)
     ]
-    peak = max(layer.activation_bytes for layer in profile.layers)
-    rows.append(["Whole model", "", count(profile.macs), size(profile.weight_bytes), size(peak)])
+    rows.append(["Whole model", "", count(profile.macs), size(profile.weight_bytes), ""])
     return Table(["Layer", "Output", "MACs", "Weights", "Activations"], rows)
 
 
@@ -84,7 +83,7 @@ def layer_costs_table(target: Target) -> Table:
         ]
         for number, layer in enumerate(target.layers, 1)
     ]
-    return _table(columns, rows, "By layer, for one pass")
+    return _table(columns, rows, f"By layer ({target.bases['flash_bytes']} sizes)")
 
 
 def check_sentence(kind: str, check: Check) -> str:
@@ -99,7 +98,7 @@ def latency_cell(latency: Latency | None) -> str | Cell:
         return NOTHING
     if latency.basis == "measured":
         return Cell(show(latency.ms, MILLISECONDS), f"measured; p99 {show(latency.high_ms, MILLISECONDS)}")
-    return Cell(span(latency.low_ms, latency.high_ms, MILLISECONDS), latency.basis)
+    return Cell(span(latency.low_ms, latency.high_ms, TIMES), latency.basis)
 
 
 def span(low: float, high: float, units: Mapping[str, float]) -> str:

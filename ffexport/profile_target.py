@@ -1,54 +1,89 @@
-"""A network's cost on one board."""
+"""A network's cost on one board, as far as it can be worked out without running anything."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ffboards import Board
 from ffboards.latency import estimate_ms
-from ffexport.profile_counts import layer_shapes, mode_work, one_pass_ops, work_of
-from ffexport.profile_record import Latency, LayerCost, Target
+from ffexport.c import footprint
+from ffexport.linux import WRITERS
+from ffexport.profile_counts import bytes_in_use, mode_work, one_pass_layers, weight_bytes, work_of
+from ffexport.profile_record import Latency, LayerCost, Learning, Target
 from ffruntime.graph.network import ONE_PASS, Network
 
-PROCESS_BYTES = 36 << 20
+# Python, numpy and the engine, resident on x86-64 with a model of next to no size.
+PROCESS_BYTES = {"litert": 36 << 20, "onnxruntime": 57 << 20}
+WEIGHT_COPIES = 2  # the file, and the engine's repacked form
+
+
+class _Memory(NamedTuple):
+    flash: int
+    ram: int
+    layers: Sequence[tuple[int, int]]  # flash and RAM
+    learning: Mapping[str, int]  # by level
+    learning_by_layer: Mapping[str, Sequence[int]]
 
 
 def profile_target(network: Network, board: Board) -> Target:
-    engines = board.engines
-    (graph,) = network.segments(ONE_PASS)
+    engine = board.engines[0]
+    memory = _memory_in_c(network, board) if engine == "ffmicro" else _memory_in_engine(network, board)
+    graph, layer_ops = one_pass_layers(network)
     layers = tuple(
         LayerCost(
-            shape.weight_bytes,
-            shape.activation_bytes,
-            {},
-            Latency.estimated(estimate_ms(board, engines[0], work_of(one_pass_ops(network, graph, n), graph))),
+            *memory.layers[index],
+            learning_ram_bytes={level: sizes[index] for level, sizes in memory.learning_by_layer.items()},
+            latency=Latency.estimated(estimate_ms(board, engine, work_of(ops, graph))),
         )
-        for n, shape in enumerate(layer_shapes(network), 1)
+        for index, ops in enumerate(layer_ops)
     )
-    modes = {
-        mode: {e: Latency(*span) for e in engines if (span := estimate_ms(board, e, mode_work(network, mode, board)))}
-        for mode in network.modes
-    }
-    flash = sum(layer.flash_bytes for layer in layers)
-    ram = max(layer.ram_bytes for layer in layers) + (0 if board.is_microcontroller else PROCESS_BYTES + 2 * flash)
-    latency = modes[ONE_PASS].get(engines[0])
-    span = (latency.low_ms, latency.high_ms) if latency else None
-    energy = (
-        (span[0] * min(board.milliwatts) / 1000, span[1] * max(board.milliwatts) / 1000)
-        if span and board.milliwatts
-        else None
-    )
-    fits = flash <= (board.free_flash_bytes or flash) and ram <= (board.free_ram_bytes or ram)
+    modes = {mode: _estimates(network, mode, board) for mode in network.modes}
     return Target(
-        flash,
-        ram,
-        None,
-        fits,
-        latency.ms if latency else None,
-        span,
-        energy,
-        None,
-        "estimated",
-        dict.fromkeys(("flash_bytes", "ram_bytes", "latency_ms"), "estimated"),
-        engines[0],
-        modes,
-        {},
-        layers,
-        board,
+        flash_bytes=memory.flash,
+        ram_bytes=memory.ram,
+        training_ram_bytes=max(memory.learning.values(), default=None),
+        fits=_within(memory.flash, board.free_flash_bytes) and _within(memory.ram, board.free_ram_bytes),
+        **timing(modes[ONE_PASS].get(engine), board),
+        engine=engine,
+        modes=modes,
+        learning={
+            level: Learning(size, _within(size, board.free_ram_bytes)) for level, size in memory.learning.items()
+        },
+        layers=layers,
+        board=board,
     )
+
+
+def timing(latency: Latency | None, board: Board) -> dict[str, Any]:
+    """The fields of a `Target` that follow from the latency of one pass."""
+    if latency is None:
+        return dict.fromkeys(("latency_ms", "latency_range_ms", "energy_range_mj"))
+    power = board.milliwatts
+    energy = (latency.low_ms * min(power) / 1000, latency.high_ms * max(power) / 1000) if power else None
+    return {"latency_ms": latency.ms, "latency_range_ms": (latency.low_ms, latency.high_ms), "energy_range_mj": energy}
+
+
+def _estimates(network: Network, mode: str, board: Board) -> dict[str, Latency]:
+    work = mode_work(network, mode, board)
+    return {engine: Latency(*span) for engine in board.engines if (span := estimate_ms(board, engine, work))}
+
+
+def _memory_in_c(network: Network, board: Board) -> _Memory:
+    sizes = footprint(network, board)
+    layers = [(layer.flash_bytes, layer.ram_bytes) for layer in sizes.layers]
+    return _Memory(sizes.flash_bytes, sizes.ram_bytes, layers, sizes.learning_ram_bytes, {})
+
+
+def _memory_in_engine(network: Network, board: Board) -> _Memory:
+    graph, layer_ops = one_pass_layers(network)
+    file, _ = WRITERS["tflite" if "tflite" in board.formats else "onnx"](graph)
+    layers = [(weight_bytes(ops, graph), bytes_in_use(ops, graph)) for ops in layer_ops]
+    ram = max(ram for _, ram in layers)
+    if board.is_microcontroller:
+        return _Memory(len(file), ram, layers, {}, {})
+    ram += PROCESS_BYTES[board.engines[0]] + WEIGHT_COPIES * len(file)
+    by_layer: dict[str, Sequence[int]] = {}
+    return _Memory(len(file), ram, layers, {level: ram + max(sizes) for level, sizes in by_layer.items()}, by_layer)
+
+
+def _within(used: int, free: int | None) -> bool:
+    return free is None or used <= free

@@ -45,6 +45,7 @@ class Board:
     erase_bytes: int = 0  # of the sectors where learned state would live
     program_bytes: int = 0
     timed_like: str = ""  # the core whose published runs stand in for this one's, where it has none
+    machine: str = ""  # what /proc/device-tree/model contains on it
     milliwatts: tuple[float, ...] = ()  # the lowest and highest published draw while running
     sources: tuple[str, ...] = ()
 
