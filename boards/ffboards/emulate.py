@@ -22,7 +22,15 @@ RAM = 0x2000_0000
 STACK_BYTES = 0x2000
 RETURN = 0x1FFF_F000  # where a called function returns to, and emulation ends
 PAINT = b"\xa5"
-FLAGS = ("-std=c99", "-O2", "-ffreestanding", "-ffunction-sections", "-fdata-sections", "-fno-unwind-tables")
+FLAGS = (
+    "-std=c99",
+    "-O2",
+    "-fno-unroll-loops",
+    "-ffreestanding",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fno-unwind-tables",
+)
 LAYOUT = """
 SECTIONS {
     .text 0 : { KEEP(*(.vectors)) *(.text*) }

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from ffboards import Board
-from ffexport.c.sizes import check_fit, is_int8, measure
+from ffexport.c.sizes import check_fit, measure
 from ffexport.c.source import Source
 from ffexport.c.syntax import initializer, prefix_for, string
 from ffexport.c.vectors import make_vector
@@ -46,7 +46,7 @@ def write_library(network: Network, board: Board, name: str, model_id: str) -> d
 
 
 def checked_source(network: Network) -> Source:
-    if not is_int8(network):
+    if network.precision == "float":
         raise OptionError("The C library computes in int8, and this model is float. Leave out --precision float.")
     for op in network.ops:
         if isinstance(op, Conv):

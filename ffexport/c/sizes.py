@@ -6,7 +6,6 @@ from ffboards import Board, board_names, load_board
 from ffexport.c.source import INFERENCE, Source
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import Network
-from ffruntime.graph.ops import Conv
 from ffruntime.graph.quantize import int8_tensors, quantize
 from ffruntime.units import BYTES, show
 
@@ -56,13 +55,9 @@ class Footprint:
 
 def footprint(network: Network, board: Board) -> Footprint:
     """A float network is sized as the int8 one that it would become."""
-    if not is_int8(network):
+    if network.precision == "float":
         network = quantize(network, dict.fromkeys(int8_tensors(network), (-1.0, 1.0)))
     return measure(Source(network), board)
-
-
-def is_int8(network: Network) -> bool:
-    return all(op.array(network.arrays, "weight").dtype == "int8" for op in network.ops if isinstance(op, Conv))
 
 
 def measure(source: Source, board: Board) -> Footprint:

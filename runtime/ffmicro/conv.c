@@ -5,7 +5,9 @@
  * is loaded serves two products. */
 #include "kernels.h"
 
-#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN) && !defined(FFM_PORTABLE)
+/* `multiply` has three forms, all with these arrays.
+ * weights: [depth][2 filters]. lanes: [depth / 2][2 lanes][2]. sums: [2 filters][2 lanes]. */
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__) && !defined(FFM_PORTABLE)
 
 /* Two weights of each filter, times two values of each lane: eight products in eight instructions. */
 #define STEP                                       \
@@ -31,21 +33,38 @@ static void multiply(const int8_t *weights, const int16_t *lanes, int32_t depth,
     sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
 
+#elif defined(__GNUC__) && defined(__ARM_ARCH_6M__) && !defined(FFM_PORTABLE)
+
+/* Most instructions of a Cortex-M0+ reach only eight registers, and compilers spill the portable loop to the stack.
+ * Here r4 and r5 hold a value of each lane, and the sums stay in high registers. The numbers are byte offsets. */
+#define LOAD(how, to, from, offset) "movs " #to ", #" #offset "\n" #how " " #to ", [" #from ", " #to "] \n"
+#define FILTER(offset, first, second) \
+    LOAD(ldrsb, r6, r0, offset) "movs r7, r6 \n muls r6, r4, r6 \n muls r7, r5, r7 \n add " #first ", r6 \n add " #second ", r7 \n"
+#define STEP(first, second, even, odd) \
+    LOAD(ldrsh, r4, r1, first) LOAD(ldrsh, r5, r1, second) FILTER(even, r8, r10) FILTER(odd, r12, lr)
+#define ARGUMENT __attribute__((unused))
+
+__attribute__((naked, noinline)) static void multiply(ARGUMENT const int8_t *weights, ARGUMENT const int16_t *lanes,
+                                                      ARGUMENT int32_t depth, ARGUMENT int32_t *sums) {
+    __asm__(".syntax unified \n push {r4-r7, lr} \n mov r4, r8 \n mov r5, r10 \n push {r4, r5} \n"
+            "movs r4, #0 \n mov r8, r4 \n mov r10, r4 \n mov r12, r4 \n mov lr, r4 \n"
+            "1: \n" STEP(0, 4, 0, 1) STEP(2, 6, 2, 3) STEP(8, 12, 4, 5) STEP(10, 14, 6, 7)
+            "adds r0, #8 \n adds r1, #16 \n subs r2, #4 \n bne 1b \n"
+            "mov r4, r8 \n mov r5, r10 \n mov r6, r12 \n mov r7, lr \n stmia r3!, {r4-r7} \n"
+            "pop {r4, r5} \n mov r8, r4 \n mov r10, r5 \n pop {r4-r7, pc}");
+}
+
 #else
 
-/* weights: [depth][2 filters]. lanes: [depth / 2][2 lanes][2]. sums: [2 filters][2 lanes]. */
 static void multiply(const int8_t *weights, const int16_t *lanes, int32_t depth, int32_t *sums) {
-    for (int32_t filter = 0; filter < 2; filter++) {
-        const int8_t *w = weights + filter;
-        int32_t first = 0, second = 0;
-        for (const int16_t *x = lanes; x != lanes + 2 * depth; x += 8, w += 8) {
-            first += w[0] * x[0], second += w[0] * x[2];
-            first += w[2] * x[1], second += w[2] * x[3];
-            first += w[4] * x[4], second += w[4] * x[6];
-            first += w[6] * x[5], second += w[6] * x[7];
-        }
-        *sums++ = first, *sums++ = second;
-    }
+    const int16_t *end = lanes + 2 * depth;
+    int32_t a = 0, b = 0, c = 0, d = 0;
+    do {
+        a += weights[0] * lanes[0], b += weights[0] * lanes[2], c += weights[1] * lanes[0], d += weights[1] * lanes[2];
+        a += weights[2] * lanes[1], b += weights[2] * lanes[3], c += weights[3] * lanes[1], d += weights[3] * lanes[3];
+        weights += 4, lanes += 4;
+    } while (lanes != end);
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
 
 #endif

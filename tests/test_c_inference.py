@@ -1,0 +1,114 @@
+"""The C library, built for this machine, against the numpy engine."""
+
+import numpy as np
+import pytest
+
+from c_host import GUARD, SANITIZED, Builder, Refused
+from c_networks import FORMS, expected, random_network
+from ffruntime.graph.ops import Normalize
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    return Builder(tmp_path_factory.mktemp("sanitized"), SANITIZED)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return Builder(tmp_path_factory.mktemp("plain"))
+
+
+def assert_matches(host, samples):
+    for mode in host.network.modes:
+        for sample in samples:
+            answer, wanted = host.predict(sample, mode, trace=True), expected(host.network, sample, mode)
+            assert answer.layer == wanted.layer
+            start = 0
+            for op, values in wanted.activations:
+                gap = np.abs(answer.activations[start : start + values.size] - values.astype(int)).max()
+                assert gap <= isinstance(op, Normalize), op.output
+                if gap:  # what follows starts from other values
+                    break
+                start += values.size
+            else:
+                assert start == answer.activations.size
+                np.testing.assert_allclose(answer.scores, wanted.scores, rtol=1e-4, atol=1e-5)
+            if host.network.task.classifies:
+                assert (answer.index, answer.confidence) == (answer.scores.argmax(), answer.scores.max())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_architectures_match_bit_for_bit_under_the_sanitizers(sanitized, seed):
+    network, x = random_network(seed, FORMS[seed % len(FORMS)])
+    with sanitized.build(network) as host:
+        assert_matches(host, x[:12])
+
+
+@pytest.mark.parametrize("rule", ["energy", "backprop", "group", "hinton", "mfan"])
+def test_every_rule_matches_in_every_mode(plain, rule):
+    import fftrain
+
+    random = np.random.default_rng(0)
+    y = np.arange(120) % 3
+    x = (random.integers(0, 160, (120, 9, 7, 3)) + 90 * np.eye(3)[y][:, None, None]).astype(np.uint8)
+    network = fftrain.fit(x, y, rule=rule, model="6p,7,d9", epochs=2).checkpoint.int8()
+    with plain.build(network) as host:
+        assert_matches(host, x[:10])
+
+
+def test_a_classifier_of_sensor_windows_matches_and_its_header_describes_the_input(plain, tmp_path):
+    import fftrain
+
+    time = np.arange(4000) / 50
+    shaking = (time // 4 % 2).astype(int)
+    noise = np.random.default_rng(0).normal(0, 0.004, (3, len(time)))
+    ax, ay, az = noise + np.array([[0], [0.3], [9.81]]) + [0.05 * shaking * np.sin(60 * time), 0 * time, 0 * time]
+    rows = [
+        f"{row[0]:.2f},{row[1]},{row[2]},{row[3]},{('still', 'shaking')[row[4]]}"
+        for row in zip(time, az, ax, ay, shaking, strict=True)
+    ]
+    (tmp_path / "log.csv").write_text("\n".join(["time,az,ax,ay,state", *rows]))
+    network = fftrain.fit(tmp_path / "log.csv", predict="state", window=32, model="8p,8", epochs=8).checkpoint.int8()
+    starts = np.arange(50, 4000, 200)
+    windows = np.array([np.column_stack([az, ax, ay])[None, start : start + 32] for start in starts], np.float32)
+    with plain.build(network) as host:
+        assert_matches(host, windows)
+        assert (
+            host.error(windows, [network.task.labels.index(("still", "shaking")[state]) for state in shaking[starts]])
+            == 0
+        )
+    header = (plain.folder / "src/ff_model.h").read_text()
+    assert "float[WINDOW][CHANNELS]: oldest reading first" in header
+    assert "_WINDOW 32\n" in header
+    assert "_RATE_HZ 50.0f" in header
+    assert '_CHANNEL_NAMES { \\\n    "az", \\\n    "ax", \\\n    "ay", \\\n}' in header
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_stated_arena_is_exact(plain, form):
+    network, x = random_network(7, form)
+    with plain.build(network) as host:
+        touched = np.zeros(host.arena_bytes() + 2 * GUARD, bool)
+        for mode in network.modes:
+            for sample in x:
+                host.predict(sample, mode)
+                touched |= np.frombuffer(host.memory(), np.uint8) != 0xA5
+        assert not touched[:GUARD].any() and not touched[-GUARD:].any()
+        assert touched[-GUARD - 4 : -GUARD].any()
+        with pytest.raises(Refused, match="BAD_ARENA"):
+            host.init(missing=1)
+        with pytest.raises(Refused, match="BAD_ARGUMENT"):
+            host.predict(x[0])
+
+
+def test_bad_samples_and_missing_modes_give_a_status(sanitized):
+    network, x = random_network(2, "regression")
+    with sanitized.build(network) as host:
+        with pytest.raises(Refused, match="UNSUPPORTED"):
+            host.predict(x[0], "early-exit")
+        for value in np.nan, -np.inf:
+            x[1, 0, -1, -1] = value
+            with pytest.raises(Refused, match="BAD_INPUT"):
+                host.predict(x[1])
+        with np.errstate(over="ignore"):
+            assert_matches(host, [np.full_like(x[0], 3e38)])
