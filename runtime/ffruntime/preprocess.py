@@ -1,6 +1,7 @@
 """The one path from a raw sample to a network's input, for training and for the device alike."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Optional
@@ -16,7 +17,7 @@ UINT8 = np.dtype(np.uint8)
 
 def name_key(name: str) -> str:
     """Names of columns and labels match whatever their letter case and spacing."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).strip("\0\u200b\ufeff").split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Preprocessing:
         else:
             return raw
         categories = dict(self.categories)
-        features = []
+        features: list[Any] = []
         for column, cell in zip(self.columns, cells):
             features += one_hot(column, str(cell), categories[column]) if column in categories else [cell]
         return _numbers(features).T

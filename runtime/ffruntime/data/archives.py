@@ -58,10 +58,11 @@ def read_npz(path: Path, split: str) -> Optional[Raw]:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
         pairs = [(f"x_{split}", f"y_{split}"), *([("x", "y")] if split == "train" else [])]
         if len(members) == 1 and split == "train":
-            pairs.append((*members, ""))
+            pairs.append((next(iter(members)), ""))
         for x, y in pairs:
             if x in members:
-                return Raw(*(_read_npy(archive.open(members[name])) for name in (x, y) if name in members))
+                labels = _read_npy(archive.open(members[y])) if y in members else None
+                return Raw(_read_npy(archive.open(members[x])), labels)
         if not members.keys() & {"x", "x_train", "x_test"} and len(members) != 1:
             raise DataError(f"it holds {quoted(members) or 'nothing'}. Save it with np.savez(path, x=..., y=...).")
     return None

@@ -1,5 +1,6 @@
 """Numbers and times as spreadsheets and loggers write them. A cell that cannot be read raises ValueError."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterable
@@ -7,10 +8,15 @@ from datetime import datetime, timezone
 from typing import Optional
 
 MISSING = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "-nan", "null"}
+ENOUGH_VOTES = 200
+SERIAL_DAYS = (20_000, 80_000)
 LARGEST = 3.4e38  # of float32
 TIME_NAME = re.compile(r"(t|ts|elapsed|epoch|millis|micros|sec(ond)?s?|[mun]s|date|(date)?time(stamp)?)([\W_].*)?")
 
-_SPELLING = str.maketrans("\u2212\u2013", "--", " \xa0\u202f\u2009\u200b'\u2019$\u20ac\xa3\xa5\u20b9")
+_SPELLING = {
+    **str.maketrans("\u2212\u2013", "--", " \0\xa0\u202f\u2009\u200b'\u2019$\u20ac\xa3\xa5\u20b9"),
+    **{full_width: full_width - 0xFEE0 for full_width in range(0xFF0B, 0xFF1A)},
+}
 _NOTATIONS = {
     mark: re.compile(rf"[-+]?([1-9]\d{{0,2}}(\{group}\d\d\d?)*\{group}\d\d\d|\d*)(\{mark}\d*)?([eE][-+]?\d+)?")
     for mark, group in (".,", ",.")
@@ -54,28 +60,27 @@ def readings(cell: str) -> dict[str, float]:
 
 
 class Numbers:
-    """Reads one file's numbers. Cells that allow only one decimal mark settle those that allow both."""
+    """Reads one file's numbers. Cells that allow only one decimal mark vote on those that allow both."""
 
     def __init__(self, delimiter: Optional[str], decimal: Optional[str] = None) -> None:
-        self.marks = {decimal} if decimal else set()
-        self.given = bool(decimal)
+        self.mark = decimal
+        self.votes = {".": 0, ",": 0}
+        self.voting = decimal is None
         self.usual = "," if delimiter == ";" else "."
-        self.plain = decimal == "."
 
     def learn(self, cell: str) -> None:
-        if self.given or not ("," in cell or ("." in cell and not self.plain)):
-            return
-        found = readings(cell)
-        if len(found) == 1:
-            self.marks.update(found)
-            self.plain = self.marks == {"."}
+        if self.voting and ("," in cell or "." in cell) and len(found := readings(cell)) == 1:
+            self.votes[next(iter(found))] += 1
+            cast = sum(self.votes.values())
+            self.mark = next((mark for mark, votes in self.votes.items() if votes >= 0.8 * cast), None)
+            self.voting = cast < ENOUGH_VOTES
 
     def read(self, cell: str) -> float:
         try:
-            value = float(cell) if self.plain or "." not in cell else self._spelled(cell)
-        except Ambiguous:
-            raise
+            value = float(cell) if self.mark == "." or "." not in cell else None
         except ValueError:
+            value = None
+        if value is None:
             value = self._spelled(cell)
         if -LARGEST < value < LARGEST and "_" not in cell:
             return value
@@ -83,15 +88,15 @@ class Numbers:
 
     def _spelled(self, cell: str) -> float:
         found = readings(cell)
-        if not found:
+        if self.mark in found:
+            return found[self.mark]
+        # Among decimal points, 1.234.567 is two lines run together and not a million.
+        if not found or (self.mark and cell.count(self.mark) > 1):
             raise ValueError(_complaint(cell, "a number"))
         if len(set(found.values())) == 1:
-            if len(found) == 1 and not self.marks:
-                self.learn(cell)
+            self.learn(cell)
             return next(iter(found.values()))
-        if len(self.marks) == 1:
-            return found[next(iter(self.marks))]
-        if self.usual in cell and not self.marks:
+        if self.usual in cell:
             return found[self.usual]
         low, high = sorted(found.values(), key=abs)
         raise Ambiguous(
@@ -107,6 +112,7 @@ class Times:
         self.numbers = numbers
         words = re.findall(r"[^\W_]+", name.casefold())
         self.unit = next((unit for unit, form in _UNITS.items() if any(re.fullmatch(form, w) for w in words)), None)
+        self.named_date = "date" in words
         self.dated: Optional[bool] = None
         self.form = _FORMS[0]
         self.day_first: Optional[bool] = None
@@ -126,21 +132,19 @@ class Times:
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
     def settle(self, cells: Iterable[str]) -> None:
-        """Look ahead for a cell that tells how to read the ambiguous ones before it."""
-        for cell in cells:
-            try:
+        """Look ahead for a date that tells whether the day or the month comes first."""
+        for count, cell in enumerate(cells):
+            with contextlib.suppress(ValueError):
                 self.read(cell)
-            except ValueError:
-                continue
-            if self.dated is False:
-                self.numbers.learn(cell)
-            elif self.day_first is not None or not self.form.startswith(_EITHER_ORDER):
+            if (not self.form.startswith(_EITHER_ORDER) and count > 10) or self.day_first is not None:
                 return
 
     def _seconds(self, count: float) -> float:
-        """Without a unit in the column's name, the size of a Unix time tells it."""
+        """Without a unit in the column's name, the size of a Unix time or of a spreadsheet's day number tells it."""
         if self.unit is None and count > 1e9:
             self.unit = 1e-3 ** min(int(math.log10(count / 1e8) // 3), 3)
+        if self.unit is None and self.named_date and SERIAL_DAYS[0] < count < SERIAL_DAYS[1]:
+            self.unit = 86400
         return count * (self.unit or 1)
 
     def _spelled(self, cell: str) -> datetime:

@@ -16,6 +16,7 @@ MOST_CATEGORIES = 64
 
 _DATE_NAME = re.compile(r"(date|datetime|timestamp)([\W_].*)?|.*[\W_]date")
 _ID_NAME = re.compile(r"|#|(.*[\W_])?id|index|idx|row|no\.?|nr\.?|sample|seq|step|unnamed: \d+")
+_WHOLE = re.compile(r"\s*\d+([.,]0+)?\s*")
 _WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s*[^\d\s.,:/-]\S{0,5}\s*")
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ def _role(sheet: Sheet, name: str, cells: list[str]) -> str:
         return "time"
     distinct = len(set(filled))
     if _share_of_numbers(filled) >= 0.5:
-        counts = _ID_NAME.fullmatch(name_key(name)) and all(cell.strip().isdecimal() for cell in filled)
+        counts = _ID_NAME.fullmatch(name_key(name)) and all(map(_WHOLE.fullmatch, filled))
         return "other" if counts and (distinct == len(filled) or _rises(filled)) else "number"
     if distinct <= min(MOST_CATEGORIES, max(len(filled) // 3, 2)):
         return "text"

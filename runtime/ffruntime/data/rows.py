@@ -8,11 +8,9 @@ from typing import NamedTuple, Optional, TextIO, Union
 import numpy as np
 
 from ffruntime.data.cells import Ambiguous, Times
-from ffruntime.data.sheet import Sheet, first_rows, is_total, open_sheet
+from ffruntime.data.sheet import Sheet, first_rows, is_total, open_sheet, whole_rows
 from ffruntime.errors import DataError
 from ffruntime.preprocess import quoted
-
-SURVEYED_ROWS = 2000
 
 
 class Row(NamedTuple):
@@ -25,29 +23,27 @@ class Row(NamedTuple):
 
 
 class RowReader:
-    """Turns a sheet's cells into Rows. An ambiguous cell is an error, since the rows after it would be so too."""
+    """Reads a sheet's cells. While it is `strict`, an ambiguous cell is an error and not just that row's problem."""
 
-    def __init__(self, sheet: Sheet, columns: Sequence[str], time: Optional[str], survey: list[list[str]]) -> None:
-        self.sheet = sheet
+    def __init__(self, sheet: Sheet, columns: Sequence[str], time: Optional[str], path: Optional[Path]) -> None:
+        self.sheet, self.strict = sheet, True
         self.positions = [sheet.position(column) for column in columns]
         self.time_position = sheet.position(time) if time else 0
         self.times = Times(time, sheet.numbers) if time else None
         self.needed = max([self.time_position, *self.positions]) + 1
-        for cells in survey:
-            for position in self.positions:
-                sheet.numbers.learn(cells[position])
-        if self.times:
-            self.times.settle(cells[self.time_position] for cells in survey)
+        for cells in first_rows(path, sheet.wanted) if path else ():
+            self._learn(cells)
+        if path and self.times:
+            self.times.settle(cells[self.time_position] for cells in whole_rows(path, sheet.wanted))
 
-    def read(self, line: int, cells: list[str]) -> Row:
-        values, time, problem = self.parse(line, cells)
-        return Row(line, None if values is None else np.array(values), time, problem)
-
-    def parse(self, line: int, cells: list[str]) -> tuple[Optional[list[float]], Optional[float], Optional[str]]:
+    def read(self, line: int, cells: list[str]) -> tuple[Optional[list[float]], Optional[float], Optional[str]]:
+        """The values, the time and the first problem."""
         problem = self.sheet.flaw(cells)
         if problem:
             return None, None, problem
         cells += [""] * (self.needed - len(cells))
+        if self.sheet.numbers.mark is None:
+            self._learn(cells)
         values, time = [], None
         number = self.sheet.numbers.read
         for position in self.positions:
@@ -63,21 +59,28 @@ class RowReader:
                 problem = problem or self._describe(error, line, self.time_position)
         return values, time, problem
 
+    def _learn(self, cells: list[str]) -> None:
+        for position in self.positions:
+            self.sheet.numbers.learn(cells[position])
+
     def _describe(self, error: ValueError, line: int, position: int) -> str:
         problem = f"{quoted([self.sheet.header[position].strip()])} {error}"
-        if isinstance(error, Ambiguous) and self.sheet.numbers.marks != {".", ","}:
+        if self.strict and isinstance(error, Ambiguous):
             raise DataError(f"{self.sheet.name}, line {line}: {problem}.")
         return problem
 
 
 def read_rows(source: Union[Path, TextIO], columns: Sequence[str], time: Optional[str] = None) -> Iterator[Row]:
-    """A Row for every line of data, as soon as it has arrived. Blank lines and repeats of the header give none."""
-    named = [*columns, time] if time else columns
-    survey = first_rows(Path(source), named, SURVEYED_ROWS) if isinstance(source, (str, Path)) else []
-    with open_sheet(source, named) as sheet:
-        reader = RowReader(sheet, columns, time, survey)
+    """A Row for every line of data, as soon as it has arrived. Blank lines and repeats of the header give none.
+
+    Once one row has been read whole, nothing in the text ends the loop.
+    """
+    with open_sheet(source, [*columns, time] if time else columns) as sheet:
+        reader = RowReader(sheet, columns, time, Path(source) if isinstance(source, (str, Path)) else None)
         for line, cells in sheet:
-            if reader.positions[0] and is_total(cells):
-                yield Row(line, None, None, "it is a total, not a reading")
-            else:
-                yield reader.read(line, cells)
+            values, seconds, problem = reader.read(line, cells)
+            if is_total(cells):
+                values, problem = None, "it is a total, not a reading"
+            if problem is None:
+                reader.strict = False
+            yield Row(line, None if values is None else np.array(values), seconds, problem)

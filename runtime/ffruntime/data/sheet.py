@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import io
-import itertools
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -18,6 +17,7 @@ from ffruntime.preprocess import name_key, quoted
 DELIMITERS = ",;\t|"
 MOST_TITLE_LINES = 100
 MOST_LINES_IN_A_ROW = 20
+SURVEYED_ROWS = 2000
 NOT_UTF8 = "is not UTF-8 text. Save it as 'CSV UTF-8'."
 
 _FIGURE = re.compile(r"\s*[-+.,]?\d")
@@ -32,7 +32,7 @@ class Sheet:
         self.line = 0
         self.header: list[str] = []
         self.delimiter = ","
-        self._wanted = list(columns)
+        self.wanted = list(columns)
         self._unread: deque[str] = deque()
         self._filled = 0
         self._find_header()
@@ -57,9 +57,7 @@ class Sheet:
             if not _FIGURE.match(cells[0]):
                 blank = not "".join(cells).strip() and (width > 1 or '"' not in text)
                 comment = text.startswith("#") and (len(cells) != width or text.startswith("# "))
-                repeated = (
-                    name_key(cells[0].lstrip("\ufeff")) == names[0] and list(map(name_key, cells[1:width])) == names[1:]
-                )
+                repeated = name_key(cells[0]) == names[0] and list(map(name_key, cells[1:width])) == names[1:]
                 if blank or comment or repeated:
                     continue
             yield line, cells
@@ -108,10 +106,10 @@ class Sheet:
             if self._adopt(text.lstrip("\ufeff")):
                 if len(self.header) > 1:
                     return
-            elif self.header or (not passed and len(self._wanted) == 1 and readings(text) and "," not in text):
+            elif self.header or (not passed and len(self.wanted) == 1 and readings(text) and "," not in text):
                 self._put_back([text])
                 if not self.header:
-                    self.header, self.delimiter = self._wanted, ";"
+                    self.header, self.delimiter = self.wanted, ";"
                 return
             passed.append(text)
             if sum(sum(map(str.isdigit, line)) > len(line) / 3 for line in passed[-5:]) == 5:
@@ -120,7 +118,7 @@ class Sheet:
             raise self._no_header(passed)
 
     def _adopt(self, text: str) -> bool:
-        wanted = set(map(name_key, self._wanted))
+        wanted = set(map(name_key, self.wanted))
         for delimiter, cells in _splits(text):
             if wanted <= set(map(name_key, cells)):
                 limits.check(len(cells), limits.COLUMNS, f"columns in {self.name}", "Pass an .npz.")
@@ -131,15 +129,15 @@ class Sheet:
 
     def _no_header(self, passed: list[str]) -> DataError:
         if not passed:
-            return DataError(f"{self.name} is empty. It needs a header with {quoted(self._wanted)}, and rows.")
-        wanted = set(map(name_key, self._wanted))
+            return DataError(f"{self.name} is empty. It needs a header with {quoted(self.wanted)}, and rows.")
+        wanted = set(map(name_key, self.wanted))
         names = max(
             (_splits(text.lstrip("\ufeff"))[0][1] for text in passed),
             key=lambda cells: (len(wanted & set(map(name_key, cells))), sum(not _FIGURE.match(c) for c in cells)),
         )
         if "\ufffd" in "".join(names):
             return DataError(f"{self.name} {NOT_UTF8}")
-        missing = [column for column in self._wanted if name_key(column) not in map(name_key, names)]
+        missing = [column for column in self.wanted if name_key(column) not in map(name_key, names)]
         if sum(bool(_FIGURE.match(name)) for name in names) * 2 >= len(names) > 0:
             return DataError(
                 f"{self.name} has no header. Add a first line that names the columns, with {quoted(missing)}."
@@ -164,14 +162,23 @@ def open_sheet(source: Union[Path, TextIO], columns: Sequence[str], decimal: Opt
     yield Sheet(source, "The input", columns, decimal)
 
 
-def first_rows(path: Path, columns: Sequence[str], count: int) -> list[list[str]]:
-    """Whole rows from the top of a file, to settle what a single row leaves open. A named pipe gives none."""
-    if not path.is_file():
-        return []
-    with open_sheet(path, columns) as sheet:
-        width = len(sheet.header)
-        rows = itertools.islice(sheet, min(count, max(200_000 // width, 20)))
-        return [(cells + [""] * width)[:width] for _, cells in rows if not sheet.flaw(cells) and not is_total(cells)]
+def whole_rows(path: Path, columns: Sequence[str]) -> Iterator[list[str]]:
+    """A look ahead, to settle what a single row leaves open. A named pipe gives none, as it can be read only once."""
+    if path.is_file():
+        with open_sheet(path, columns) as sheet:
+            width = len(sheet.header)
+            yield from (
+                (cells + [""] * width)[:width] for _, cells in sheet if not (sheet.flaw(cells) or is_total(cells))
+            )
+
+
+def first_rows(path: Path, columns: Sequence[str]) -> list[list[str]]:
+    rows: list[list[str]] = []
+    for cells in whole_rows(path, columns):
+        rows.append(cells)
+        if len(rows) == SURVEYED_ROWS or len(rows) * len(cells) > 100 * SURVEYED_ROWS:
+            break
+    return rows
 
 
 def is_total(cells: list[str]) -> bool:

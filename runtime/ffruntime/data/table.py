@@ -9,10 +9,10 @@ from typing import Optional
 
 import numpy as np
 
-from ffruntime.data.cells import Numbers, Times
+from ffruntime.data.cells import SERIAL_DAYS, Numbers, Times
 from ffruntime.data.columns import Columns
-from ffruntime.data.rows import SURVEYED_ROWS, RowReader
-from ffruntime.data.sheet import NOT_UTF8, first_rows, is_total, open_sheet
+from ffruntime.data.rows import RowReader
+from ffruntime.data.sheet import NOT_UTF8, Sheet, is_total, open_sheet, whole_rows
 from ffruntime.data.storage import Spool
 from ffruntime.errors import DataError
 
@@ -40,6 +40,12 @@ class Table:
     times: Optional[np.ndarray] = None
     in_seconds: bool = False
 
+    def names_in(self, column: str) -> list[str]:
+        """A text column's distinct cells, without those found only in rows that hold no number, such as units."""
+        text = self.texts[column]
+        codes = text.codes[~np.isnan(self.values).all(axis=1)] if self.problems and self.values.size else text.codes
+        return [text.cells[code] for code in np.unique(codes)]
+
     def oldest_first(self) -> "Table":
         if self.times is None or (np.diff(self.times) < 0).sum() <= (np.diff(self.times) > 0).sum():
             return self
@@ -48,15 +54,12 @@ class Table:
 
 
 def read_table(path: Path, columns: Columns, decimal: Optional[str] = None) -> Table:
-    named = [*columns.numbers, *columns.texts]
-    survey = first_rows(path, named, SURVEYED_ROWS)
-    with open_sheet(path, named, decimal) as sheet:
-        reader = RowReader(sheet, columns.numbers, None, survey)
+    with open_sheet(path, [*columns.numbers, *columns.texts], decimal) as sheet:
+        reader = RowReader(sheet, columns.numbers, None, path)
         places = [sheet.position(name) for name in columns.texts]
-        clock = (
-            Clock(sheet.position(columns.time), Times(columns.time, sheet.numbers), survey) if columns.time else None
-        )
-        values, lines, problems = Spool(len(columns.numbers)), array("q"), []
+        clock = Clock(path, sheet, columns.time) if columns.time else None
+        values, lines = Spool(len(columns.numbers)), array("q")
+        problems: list[str] = []
         codes = [array("i") for _ in places]
         distinct: list[dict[str, int]] = [{} for _ in places]
         unreadable = [math.nan] * len(columns.numbers)
@@ -64,13 +67,13 @@ def read_table(path: Path, columns: Columns, decimal: Optional[str] = None) -> T
             if 0 not in places and is_total(cells):
                 log.warning("Left out line %d of %s, which is a total.", line, path)
                 continue
-            numbers, _, problem = reader.parse(line, cells)
+            numbers, _, problem = reader.read(line, cells)
             if problem and len(problems) < 3:
                 problems.append(f"line {line}: {problem}")
             values.append(unreadable if numbers is None else numbers)
             lines.append(line)
             for place, known, column in zip(places, distinct, codes):
-                cell = cells[place].strip() if numbers is not None and place < len(cells) else ""
+                cell = cells[place].strip(" \t\0") if numbers is not None and place < len(cells) else ""
                 column.append(known.setdefault(cell, len(known)))
             if clock:
                 clock.append(cells)
@@ -86,9 +89,11 @@ def read_table(path: Path, columns: Columns, decimal: Optional[str] = None) -> T
 class Clock:
     """A table's times. They only order and part the rows, so one that cannot be read is NaN and no error."""
 
-    def __init__(self, position: int, times: Times, survey: list[list[str]]) -> None:
-        self.position, self.times = position, times
-        times.settle(cells[position] for cells in survey)
+    def __init__(self, path: Path, sheet: Sheet, column: str) -> None:
+        self.position, self.times = sheet.position(column), Times(column, sheet.numbers)
+        self.times.settle(cells[self.position] for cells in whole_rows(path, sheet.wanted))
+        if self.times.day_first is None:
+            self.times.day_first = True  # The steps within a day are the same either way.
         self.seconds = array("d")
 
     def append(self, cells: list[str]) -> None:
@@ -98,5 +103,6 @@ class Clock:
             self.seconds.append(math.nan)
 
     def in_seconds(self) -> bool:
-        """Whole numbers without a unit could count anything."""
-        return bool(self.times.dated or self.times.unit or (np.array(self.seconds) % 1 > 0).any())
+        """Without a unit, only fractions that start low are surely seconds."""
+        counts = np.array(self.seconds)
+        return bool(self.times.dated or self.times.unit or ((counts % 1 > 0).any() and (counts < SERIAL_DAYS[0]).any()))

@@ -13,7 +13,6 @@ from ffruntime import limits
 from ffruntime.data import labels, windows
 from ffruntime.data.cells import Ambiguous, is_missing, readings
 from ffruntime.data.columns import Columns, choose_columns, time_column
-from ffruntime.data.rows import SURVEYED_ROWS
 from ffruntime.data.samples import Dataset, ReadOptions, Samples
 from ffruntime.data.sheet import first_rows, open_sheet
 from ffruntime.data.storage import allocate, chunks, select
@@ -45,7 +44,7 @@ def table_dataset(path: Path, options: ReadOptions) -> Dataset:
             raise DataError(f"{path} has no columns of numbers to predict {quoted(targets)} from. Add some.")
         table = read_table(path, replace(columns, texts=(*columns.texts, *targets)), options.decimal).oldest_first()
         task = _find_task(table, targets, options.task)
-    categories = tuple((name, _spellings(table.texts[name].cells)) for name in columns.texts)
+    categories = tuple((name, _spellings(table.names_in(name))) for name in columns.texts)
     features = len(names) + sum(len(values) - 1 for _, values in categories)
     limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --inputs.")
     preprocessing = Preprocessing(
@@ -100,7 +99,7 @@ def _survey(path: Path, options: ReadOptions, windowed: bool) -> tuple[tuple[str
         targets, given = (
             [sheet.header[sheet.position(n)].strip() for n in names] for names in (wanted, options.inputs)
         )
-        survey = first_rows(path, [*wanted, *options.inputs], SURVEYED_ROWS)
+        survey = first_rows(path, [*wanted, *options.inputs])
         if not survey:
             read_table(path, Columns((), tuple(targets)))
             raise DataError(
@@ -120,7 +119,7 @@ def _read_for(path: Path, preprocessing: Preprocessing, targets: tuple[str, ...]
             texts += targets
         time = None
         if preprocessing.kind == "series":
-            survey = first_rows(path, preprocessing.columns, SURVEYED_ROWS)
+            survey = first_rows(path, preprocessing.columns)
             time = time_column(sheet, survey, [*preprocessing.columns, *texts])
     numbers = tuple(name for name in preprocessing.columns if name not in texts)
     return read_table(path, Columns(numbers, tuple(texts), time)).oldest_first()
@@ -136,7 +135,7 @@ def _samples(table: Table, preprocessing: Preprocessing, task: Task) -> Samples:
         return windows.forecast_windows(table, preprocessing.shape[1], task.horizon)
     targets = _targets(preprocessing, task)
     y, labelled = None, np.ones(len(table.lines), bool)
-    if targets and targets[0] in table.texts and not all(map(is_missing, table.texts[targets[0]].cells)):
+    if targets and targets[0] in table.texts and not all(map(is_missing, table.names_in(targets[0]))):
         y, labelled = _read_y(table, targets, task)
     if preprocessing.kind == "series":
         return windows.labelled_windows(table, preprocessing.shape[1], y, labelled)
@@ -173,9 +172,11 @@ def _features(table: Table, preprocessing: Preprocessing) -> tuple[np.ndarray, l
 
 def _find_task(table: Table, targets: tuple[str, ...], kind: Optional[str]) -> Task:
     """A column is classes if it is text, has a few whole numbers, or has whole numbers and a name like `label`."""
+    if np.isnan(table.values).all() and table.problems:
+        raise DataError(f"{table.path}, {table.problems[0]}. No row can be read: check the file.")
     for name in targets:
         text = table.texts[name]
-        cells = [cell for cell in text.cells if not is_missing(cell)]
+        cells = [cell for cell in table.names_in(name) if not is_missing(cell)]
         if not cells:
             raise DataError(f"The column {quoted([name])} of {table.path} is empty. Fill it in.")
         values = _as_numbers(table, name)
@@ -200,7 +201,8 @@ def _read_y(table: Table, targets: tuple[str, ...], task: Task) -> tuple[np.ndar
         y = np.stack([_as_numbers(table, name)[table.texts[name].codes] for name in targets], axis=1)
         return y.astype(np.float32), np.isfinite(y).all(axis=1)
     text = table.texts[targets[0]]
-    present = np.array([not is_missing(cell) for cell in text.cells])
+    names = set(table.names_in(targets[0]))
+    present = np.array([cell in names and not is_missing(cell) for cell in text.cells])
     by_number = all(map(readings, task.labels)) and np.isfinite(values := _as_numbers(table, targets[0])[present]).all()
     indices = np.full(len(text.cells), -1)
     indices[present] = labels.encode(values if by_number else np.array(text.cells)[present], task)
@@ -210,7 +212,7 @@ def _read_y(table: Table, targets: tuple[str, ...], task: Task) -> tuple[np.ndar
 def _as_numbers(table: Table, name: str) -> np.ndarray:
     """The value of each distinct cell of a text column, or NaN."""
     text: Text = table.texts[name]
-    for cell in text.cells[:SURVEYED_ROWS]:
+    for cell in text.cells:
         table.numbers.learn(cell)
     values = np.full(len(text.cells), np.nan)
     for code, cell in enumerate(text.cells):
