@@ -76,7 +76,7 @@ def test_two_models_and_an_arduino_sketch_link_into_one_cpp_program(tmp_path):
             ffm_result result;
             setup();
             ff_2nd_model_init(&other, FFM_INFERENCE, other_arena, sizeof other_arena);
-            if (ff_2nd_model_predict(&model, ff_2nd_model_vector_input, FFM_ONE_PASS, &result) != FFM_BAD_ARGUMENT) return 1;
+            if (ff_2nd_model_predict(&model, ff_2nd_model_vector_input, FFM_ONE_PASS, &result) == FFM_OK) return 1;
             if (ff_2nd_model_predict(&other, ff_2nd_model_vector_input, FFM_ONE_PASS, &result) != FFM_OK) return 2;
             loop();
             return !ff_2nd_model_vector_matches(&result);

@@ -15,7 +15,7 @@ from ffexport.c.vectors import make_vector
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import Network
 from ffruntime.graph.ops import Conv
-from ffruntime.units import BYTES, show
+from ffruntime.sound import LOWEST_HZ
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ffexport.c"),
@@ -24,7 +24,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-TEMPLATES.filters.update(string=string, c=initializer, size=lambda size: show(size, BYTES))
+TEMPLATES.filters.update(string=string, c=initializer)
 
 
 def write_library(network: Network, board: Board, name: str, model_id: str) -> dict[str, bytes]:
@@ -33,7 +33,7 @@ def write_library(network: Network, board: Board, name: str, model_id: str) -> d
     sizes = measure(source, board)
     check_fit(network, sizes)
     prefix = prefix_for(name)
-    facts = {"sizes": sizes, "vector": make_vector(network), "name": name}
+    facts = {"sizes": sizes, "vector": make_vector(network), "lowest_hz": LOWEST_HZ}
     pages = {
         f"src/{prefix}_vector.h": "vector.h",
         "examples/main.c": "main.c",
