@@ -84,9 +84,13 @@ def _are_images(x: np.ndarray) -> bool:
     if x.ndim == 4:
         sides = x.shape[1:3] if x.shape[3] in (1, 3, 4) else x.shape[2:] if x.shape[1] in (1, 3, 4) else (0,)
         shaped = min(sides) > 4 and (x.dtype == np.uint8 or 4 not in (x.shape[1], x.shape[3]))
+    elif x.ndim == 3:
+        short, long = sorted(x.shape[1:])
+        shaped = (short >= 16 and long <= 4 * short) or (
+            short > 4 and long <= short * (2 if x.dtype == np.uint8 else 1)
+        )
     else:
-        sides = x.shape[1:]
-        shaped = x.ndim == 3 and min(sides) >= (8 if sides[0] == sides[1] else 16) and max(sides) <= 4 * min(sides)
+        shaped = False
     return shaped and pixels.pixel_scale(x) is not None
 
 
