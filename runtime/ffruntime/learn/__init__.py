@@ -1,0 +1,1 @@
+"""Learning on the device, with numpy and the engine alone. `update.finetune` is the way in."""

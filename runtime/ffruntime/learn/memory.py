@@ -1,0 +1,60 @@
+"""How much RAM each level of learning takes, beside what predicting takes."""
+
+import math
+from typing import Optional
+
+from ffruntime.errors import OptionError
+from ffruntime.graph.network import Network
+from ffruntime.graph.ops import Conv, Linear
+from ffruntime.units import BYTES, show
+
+STATS, READOUT, LAYERS = LEVELS = ("stats", "readout", "layers")
+BATCH = 8
+FLOAT = 4
+
+
+def training_bytes(network: Network, batch: int = BATCH) -> dict[str, tuple[int, ...]]:
+    """By level, the bytes of arrays that are live while each layer learns. Empty if the network cannot learn."""
+    if not can_learn(network):
+        return {}
+    sizes = [_layer_bytes(network, number, batch) for number in range(1, len(network.layers) + 1)]
+    return {level: tuple(size[level] for size in sizes) for level in LEVELS}
+
+
+def can_learn(network: Network) -> bool:
+    return any(layer.loss for layer in network.layers)
+
+
+def batch_within(network: Network, level: str, number: int, cap: Optional[float]) -> int:
+    """The largest batch at which a layer learns within `cap` bytes, or 0."""
+    fitting = (
+        batch for batch in range(BATCH, 0, -1) if cap is None or _layer_bytes(network, number, batch)[level] <= cap
+    )
+    return next(fitting, 0)
+
+
+def too_little(network: Network, level: str, numbers: tuple[int, ...], cap: float) -> OptionError:
+    need, number = max((_layer_bytes(network, number, 1)[level], number) for number in numbers)
+    return OptionError(
+        f"The level {level} needs {show(math.ceil(need / 1024) * 1024, BYTES)} for layer {number}, and --memory gives {show(cap, BYTES)}. "
+        "Raise it, or pick other layers with --layers."
+    )
+
+
+def _layer_bytes(network: Network, number: int, batch: int) -> dict[str, int]:
+    graph, layer = network.layer_graph(number), network.layers[number - 1]
+    conv = next(op for op in layer.ops if isinstance(op, Conv))
+    weight = conv.array(graph.arrays, "weight")
+    height, width, channels = conv.unpooled(graph.extents[conv.inputs[0]], graph.arrays)
+    patches, unpooled = height * width * weight[0].size, height * width * channels
+    tensors = sum(graph.extents[name].size for name in {*graph.inputs, *(op.output for op in graph.ops)})
+    linears = [op for op in layer.ops if isinstance(op, Linear)]
+    readouts = sum(op.array(graph.arrays, "weight").size for op in linears)
+    features = sum(graph.extents[op.inputs[0]].size for op in linears)
+    rows = batch * (2 if network.takes_labels else 1)
+    forward = rows * (patches + unpooled + 2 * tensors)
+    return {
+        STATS: FLOAT * (3 * weight.size + forward),
+        READOUT: FLOAT * (3 * readouts + tensors + 2 * batch * features),
+        LAYERS: FLOAT * (4 * (weight.size + readouts) + forward + rows * (unpooled * 3 // 2 + tensors)),
+    }
