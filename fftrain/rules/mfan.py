@@ -1,0 +1,208 @@
+"""The Metamorphic Forward Adaptation Network: each layer encodes the input and the target into one space.
+
+A layer's `activity` is the input's encoding, before any norm or ReLU. Its decoder, `scores`, learns by cross-entropy
+or squared error. The paper's decoder reads the activity and cannot change it. Ours is `joint`: it reads the activity
+through `Normalize(relu=True)`, and its loss reaches the layer's encoder too. On the device, a layer has
+`Loss("cosine", activity, options)`, which stands for the decoder's loss (stopped at the activity if `joint` is 0) plus
+
+    contrast * (-cos(activity, positive) + alpha1 * cos(activity, negative) + alpha2 * cos(positive, negative))
+
+- Classes: row c of `layerN.goodness.weight` is the encoding of class c. A negative is that of a wrong class.
+- Numbers: the arrays `layerN.encoding.weight` and `.bias`, which are float and serve learning alone, are those of a
+  convolution. Layer 1's is dense and maps the standardised targets to the flattened activity. A later one has the
+  geometry of the layer's own, and reads the encoding before it through `Normalize(relu=True)`. A negative is the
+  targets, each moved up or down by an amount between the options `nearest` and `farthest`.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ffruntime.errors import OptionError
+from ffruntime.graph import ops
+from ffruntime.graph.exits import Plan
+from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, tensor_name
+from ffruntime.preprocess import Preprocessing
+from ffruntime.task import Task
+from fftrain.draft import Draft
+from fftrain.layers import Body, Convolution, Shape, flatten, normalize
+from fftrain.readouts import Readout
+from fftrain.rules.base import Rule, Signal
+from fftrain.rules.registry import register
+from fftrain.spec import LayerSpec
+
+
+def rectify(encoding: Tensor) -> Tensor:
+    return normalize(encoding).relu()
+
+
+def direction(encoding: Tensor) -> Tensor:  # [batch, features], of length one
+    return F.normalize(flatten(encoding).float())
+
+
+def spread_bias(conv: Convolution, bound: float) -> None:
+    """Without a bias, a norm would erase the size of a lone number, and leave only its sign."""
+    assert conv.bias is not None
+    nn.init.uniform_(conv.bias, -bound, bound)
+
+
+class InputEncoder(Body):
+    def __init__(self, spec: LayerSpec, shape: Shape, first: bool) -> None:
+        super().__init__()
+        self.conv, self.first = Convolution(spec, shape, bias=True), first
+        spread_bias(self.conv, 0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(x if self.first else rectify(x))
+
+    def describe(self, draft: Draft, source: str) -> str:
+        source = source if self.first else draft.add(ops.Normalize, "normed", source, relu=True)
+        return self.conv.describe(draft, source, relu=False)
+
+
+class OutputEncoder(nn.Module):
+    """The twin of an input encoder. The first is dense, and fills the shape of its twin's activity."""
+
+    def __init__(self, spec: LayerSpec, shape: Shape, first: bool, result: Shape, pace: float) -> None:
+        super().__init__()
+        self.conv = Convolution(LayerSpec(math.prod(result), dense=True) if first else spec, shape, bias=True)
+        self.first, self.result, self.pace = first, result, pace
+        spread_bias(self.conv, float(first))
+        # Under Adam, smaller weights with a gain after them are the same as a higher rate.
+        for parameter in self.parameters():
+            parameter.data /= pace
+
+    def forward(self, y: Tensor) -> Tensor:
+        encoding = self.conv(y if self.first else rectify(y)) * self.pace
+        return encoding.view(-1, *self.result).permute(0, 3, 1, 2) if self.first else encoding
+
+
+class Decoder(Readout):
+    def __init__(self, shape: Shape, outputs: int, rectified: bool, pace: float) -> None:
+        super().__init__()
+        self.rectified, self.pace = rectified, pace
+        self.linear = nn.Linear(math.prod(shape), outputs)
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+
+    def forward(self, activity: Tensor) -> Tensor:
+        return self.linear(flatten(rectify(activity) if self.rectified else activity)).float() * self.pace
+
+    def describe(self, draft: Draft, source: str) -> str:
+        source = draft.add(ops.Normalize, "rectified", source, relu=True) if self.rectified else source
+        weight, bias = self.linear.weight * self.pace, self.linear.bias * self.pace
+        return draft.add(ops.Linear, "scores", source, weight=weight, bias=bias)
+
+
+@register("mfan")
+class Mfan(Rule):
+    @dataclass(frozen=True)
+    class Options:
+        alpha1: float = 0.6  # pushes the input's encoding from the negative's
+        alpha2: float = 1.0  # pushes the target's encoding from the negative's
+        negatives: Literal["random", "hard"] = "hard"  # a wrong class: any, or the closest
+        nearest: float = 0.03  # a wrong number is this far off or more, in standard deviations,
+        farthest: float = 0.1  # and this far at most
+        decoder: Literal["detached", "joint"] = "joint"  # whether its loss trains the layer's encoder too
+        contrast: float = 0.3  # the weight of the cosine loss beside the decoder's
+        selector: Literal["run", "best", "deeper"] = "run"
+        top: int = 1  # how many layers `best` and `deeper` average
+        output_pace: float = 1.0  # multiplies the rate of the output encoders,
+        decoder_pace: float = 1.0  # and that of the decoders
+
+    published = {"negatives": "random", "decoder": "detached", "contrast": 1.0, "selector": "best"}
+    regresses = True
+
+    def __init__(self, specs: tuple[LayerSpec, ...], preprocessing: Preprocessing, task: Task, options: Any) -> None:
+        if min(options.top, options.output_pace, options.decoder_pace) <= 0:
+            raise OptionError("The rule options top, output_pace and decoder_pace must be above 0.")
+        super().__init__(specs, preprocessing, task, options)
+        shapes = {0: (1, 1, task.outputs), **self.shapes}
+        self.encoders: Any = nn.ModuleList(
+            OutputEncoder(spec, shapes[n - 1], n == 1, shapes[n], options.output_pace)
+            for n, spec in enumerate(specs, 1)
+        )
+
+    @classmethod
+    def suggest_model(cls, preprocessing: Preprocessing, task: Task) -> str | None:
+        return "d64,d32,d16" if task.horizon else None
+
+    def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
+        return InputEncoder(spec, shape, first=number == 1)
+
+    def readout(self, number: int, shape: Shape) -> Readout:
+        return Decoder(shape, self.task.outputs, self.options.decoder == "joint", self.options.decoder_pace)
+
+    def loss(self, scores: Tensor, target: Tensor) -> Tensor:
+        return F.cross_entropy(scores, target) if self.task.classifies else F.mse_loss(scores, target)
+
+    def device_loss(self, on: str) -> Loss:
+        names = ("alpha1", "alpha2", "nearest", "farthest", "contrast")
+        options = {name: getattr(self.options, name) for name in names}
+        return Loss("cosine", on, options | {"joint": float(self.options.decoder == "joint")})
+
+    def plans(self) -> dict[str, Plan]:
+        select = None if self.options.selector == "run" else self._select
+        plans = {ONE_PASS: Plan("scores", select=select)}
+        if self.task.classifies:
+            plans |= {MULTI_PASS: Plan("goodness", select=select), EARLY_EXIT: Plan("scores")}
+        return plans
+
+    def _select(self, losses: dict[int, float]) -> list[int]:
+        best = sorted(losses, key=losses.__getitem__)[: self.options.top]
+        return list({min(layer + (self.options.selector == "deeper"), max(losses)) for layer in best})
+
+    def begin(self, x: Tensor, target: Tensor) -> tuple[Signal, None]:
+        """The output encoders get each class once, or the batch's targets and then their negatives."""
+        if self.task.classifies:
+            return (x, self._classes()), None
+        offset = torch.empty_like(target).uniform_(self.options.nearest, self.options.farthest)
+        negative = target + offset * torch.randn_like(target).sign()
+        return (x, torch.cat([target, negative])[:, :, None, None]), None
+
+    def advance(self, number: int, signal: Signal, target: Tensor) -> tuple[Signal, Tensor]:
+        activity, encodings = self.bodies[number - 1](signal[0]), self.encoders[number - 1](signal[1])
+        own, options = direction(activity), self.options
+        positive, negative = self._pairs(own, direction(encodings), target)
+        cosines = -own * positive + options.alpha1 * own * negative + options.alpha2 * positive * negative
+        scores = self.readouts[str(number)](activity if options.decoder == "joint" else activity.detach())
+        return (activity, encodings), options.contrast * cosines.sum(dim=1).mean() + self.loss(scores, target)
+
+    def _pairs(self, own: Tensor, encodings: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+        """Each sample's positive and negative."""
+        if not self.task.classifies:
+            return encodings.chunk(2)
+        appeal = own.detach() @ encodings.detach().T
+        appeal = appeal if self.options.negatives == "hard" else torch.rand_like(appeal)
+        return encodings[target], encodings[appeal.scatter(1, target[:, None], -math.inf).argmax(dim=1)]
+
+    def _classes(self) -> Tensor:
+        return torch.eye(self.task.outputs, device=self.inputs.offset.device)[:, :, None, None]
+
+    def class_directions(self) -> dict[int, Tensor]:  # by layer, [classes, features]
+        encodings, directions = self._classes(), {}
+        for number, encoder in enumerate(self.encoders, 1):
+            encodings = encoder(encodings)
+            directions[number] = direction(encodings)
+        return directions
+
+    def read(self, activities: dict[int, Tensor]) -> dict[str, Tensor]:
+        classes = self.class_directions() if self.task.classifies else {}
+        cosines = {tensor_name(n, "goodness"): direction(activities[n]) @ rows.T for n, rows in classes.items()}
+        return super().read(activities) | cosines
+
+    def describe_readouts(self, draft: Draft, number: int, activity: str) -> Loss:
+        super().describe_readouts(draft, number, activity)
+        if self.task.classifies:
+            rows = self.class_directions()[number]
+            unit = draft.add(ops.Normalize, "unit", activity)  # of length sqrt(features)
+            draft.add(ops.Linear, "goodness", unit, weight=rows / rows.shape[1] ** 0.5, bias=0 * rows[:, 0])
+        else:
+            encoder = self.encoders[number - 1]
+            for role, array in ("weight", encoder.conv.weight.permute(0, 2, 3, 1)), ("bias", encoder.conv.bias):
+                draft.arrays[draft.name(f"encoding.{role}")] = (array * encoder.pace).contiguous().cpu().numpy()
+        return self.device_loss(activity)
