@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from data_notes import notes_reach_caplog  # noqa: F401
 from ffruntime import limits
 from ffruntime.data import (
     ReadOptions,
@@ -267,3 +268,10 @@ def test_groups_stay_on_one_side(count, classes, shared, seed):
     train, validation = hold_out(Samples(y, y, groups), 0.2, seed)
     assert not set(train.groups) & set(validation.groups)
     assert set(train.y) == set(validation.y) == set(y)
+
+
+def test_a_class_that_is_one_group_is_split_only_as_a_last_resort(caplog):
+    y = np.repeat([0, 1], 10)
+    assert hold_out(Samples(y, y, np.arange(20).clip(max=10) // 5), 0.2, 0)[1].y.tolist() == [0] * 5
+    assert not caplog.text
+    assert hold_out(Samples(y, y, y), 0.2, 0)[1].y.tolist() == [0, 0, 1, 1] and "flatter" in caplog.text

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from data_notes import notes_reach_caplog  # noqa: F401
 from ffruntime import limits
 from ffruntime.data import ReadOptions, hold_out, load_dataset, load_samples, read_inputs
 from ffruntime.data.wav import read_blocks, resample, slide

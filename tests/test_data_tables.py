@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data_notes import notes_reach_caplog  # noqa: F401
 from ffruntime.data import ReadOptions, hold_out, load_dataset, load_samples, read_inputs
 from ffruntime.data.rows import read_rows
 from ffruntime.errors import DataError, FFError

@@ -20,7 +20,7 @@ class LogMel:
     window: int
     hop: int
     bands: int = 32
-    range_db: float = 60.0
+    range_db: float = 40.0
     quiet_db: float = -60.0
 
     def __post_init__(self) -> None:

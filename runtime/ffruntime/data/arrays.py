@@ -7,7 +7,7 @@ import numpy as np
 
 from ffruntime import pixels
 from ffruntime.data.samples import ReadOptions
-from ffruntime.data.storage import allocate, chunks
+from ffruntime.data.storage import allocate, chunks, release
 from ffruntime.errors import DataError, OptionError
 from ffruntime.preprocess import Preprocessing
 
@@ -69,14 +69,15 @@ def convert(x: Any, preprocessing: Preprocessing, color: str = "rgb") -> np.ndar
         if exact and x.dtype == preprocessing.dtype and color == "rgb" and _is_finite(x):
             return x.reshape(len(x), *preprocessing.shape)
         # One scale for the set, or a dark frame among 0-255 floats would pass for 0-1.
-        scale = pixels.pixel_scale(x) if preprocessing.kind == "image" else None
+        scale = _pixel_scale(x) if preprocessing.kind == "image" else None
     converted = allocate((len(x), *preprocessing.shape), preprocessing.dtype)
-    for index in range(len(x)):
-        raw = x[index]
-        try:
-            converted[index] = preprocessing.sample(pixels.to_uint8(raw, scale) if scale else raw, color)
-        except DataError as error:
-            raise DataError(f"Sample {index}: {error}") from None
+    for part in chunks(converted):
+        for index in range(part.start, part.stop):
+            try:
+                converted[index] = preprocessing.sample(pixels.to_uint8(x[index], scale) if scale else x[index], color)
+            except DataError as error:
+                raise DataError(f"Sample {index}: {error}") from None
+            release(x)
     return converted
 
 
@@ -91,7 +92,11 @@ def _are_images(x: np.ndarray) -> bool:
         )
     else:
         shaped = False
-    return shaped and pixels.pixel_scale(x) is not None
+    return shaped and _pixel_scale(x) is not None
+
+
+def _pixel_scale(x: np.ndarray) -> Optional[float]:
+    return pixels.pixel_scale(np.array([(x[part].min(), x[part].max()) for part in chunks(x)]))
 
 
 def _without_unit_axes(preprocessing: Preprocessing) -> tuple[int, ...]:

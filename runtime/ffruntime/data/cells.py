@@ -101,7 +101,7 @@ class Numbers:
         low, high = sorted(found.values(), key=abs)
         raise Ambiguous(
             f"is {cell.strip()!r}, which could be {low:g} or {high:g}. "
-            "Save the file with decimal points and commas between cells, without thousands separators"
+            "Save the file with decimal points, commas between cells and no thousands separators"
         )
 
 

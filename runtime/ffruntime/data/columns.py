@@ -19,7 +19,7 @@ _ID_NAME = re.compile(r"|#|(.*[\W_])?id|index|idx|row|no\.?|nr\.?|sample|seq|ste
 _WHOLE = re.compile(r"\s*\d+([.,]0+)?\s*")
 _WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s*[^\d\s.,:/-]\S{0,5}\s*")
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("ffedge")
 
 
 @dataclass(frozen=True)

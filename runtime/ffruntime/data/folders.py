@@ -12,7 +12,7 @@ from ffruntime.data import images, wav
 from ffruntime.data.arrays import survey
 from ffruntime.data.labels import natural_order
 from ffruntime.data.samples import Raw, ReadOptions
-from ffruntime.data.storage import allocate
+from ffruntime.data.storage import allocate, release
 from ffruntime.errors import DataError
 from ffruntime.preprocess import Preprocessing, quoted
 
@@ -22,7 +22,7 @@ UNSUPPORTED = {".heic", ".heif", ".dng", ".cr2", ".nef", ".m4a", ".mp3", ".aac"}
 JUNK_FOLDERS = {"__MACOSX", "@eaDir", "__pycache__"}
 MOST_UNREADABLE = 0.1
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("ffedge")
 
 
 def find_files(folder: Path, suffixes: set[str]) -> list[Path]:
@@ -78,6 +78,7 @@ def decode_files(paths: list[Path], preprocessing: Preprocessing) -> tuple[np.nd
             for sample, whole in wav.read_clips(path, sound) if sound else _one_image(path, preprocessing):
                 x[len(sources)] = sample
                 sources.append(number)
+                release(x)
                 if not whole:
                     cut.add(path.name)
         except DataError as error:

@@ -82,7 +82,7 @@ def _read_split(source: Union[str, Path], split: str) -> Optional[Raw]:
 
 def _dataset(train: Raw, test: Optional[Raw], options: ReadOptions) -> Dataset:
     if options.predict or options.forecast or options.window or options.inputs:
-        raise OptionError("--predict, --forecast, --window and --inputs are for CSV files. Leave them out.")
+        raise OptionError("--predict, --forecast, --window and --input are for CSV files. Leave them out.")
     _check_counts(train)
     if train.y is None:
         raise DataError("The data has no labels. Give each class a folder, or put the labels in `y`.")

@@ -1,9 +1,14 @@
 """A validation split that shares nothing with training."""
 
+import logging
+from dataclasses import replace
+
 import numpy as np
 
 from ffruntime.data.samples import Samples
 from ffruntime.errors import DataError, OptionError
+
+log = logging.getLogger("ffedge")
 
 
 def hold_out(samples: Samples, fraction: float, seed: int) -> tuple[Samples, Samples]:
@@ -20,12 +25,16 @@ def hold_out(samples: Samples, fraction: float, seed: int) -> tuple[Samples, Sam
         count = min(max(round(fraction * len(members)), 1), len(members) - 1)
         if samples.spans is not None:
             held[_latest(members, samples.spans, count)] = True
-        elif samples.groups is not None and len(np.unique(samples.groups[members])) > 1:
+        elif samples.groups is not None:
             held[members] = _whole_groups(samples.groups[members], count, decided, random)
         else:
             held[random.permutation(members)[:count]] = True
+    if not held.any() and samples.groups is not None:
+        log.warning("Each class is one subfolder or recording, so validation shares them and will flatter the model.")
+        return hold_out(replace(samples, groups=None), fraction, seed)
     if not held.any():
-        raise DataError(f"{len(samples)} samples are too few to set some aside for validation. Add more data.")
+        fix = "Add more data." if samples.spans is None else "Add more rows, or use a shorter --window."
+        raise DataError(f"{len(samples)} samples are too few to set some aside for validation. {fix}")
     kept = ~held if samples.spans is None else ~_overlapping(samples.spans, samples.spans[held])
     return samples.take(kept), samples.take(held)
 
@@ -60,4 +69,4 @@ def _whole_groups(groups: np.ndarray, count: int, decided: dict[int, bool], rand
             wanted = not held or held + sizes[group] / 2 <= count
             decided[group] = wanted and held + sizes[group] < len(groups)
             held += sizes[group] * decided[group]
-    return np.isin(groups, [group for group in sizes if decided[group]])
+    return np.isin(groups, [group for group in sizes if decided[group] and held < len(groups)])

@@ -1,6 +1,7 @@
 """Arrays that may be larger than memory."""
 
 import math
+import mmap
 import os
 import shutil
 import tempfile
@@ -14,6 +15,11 @@ from ffruntime import limits
 from ffruntime.errors import DataError
 
 CHUNK_BYTES = 1 << 22
+SCATTERED_ROWS = 128
+
+
+class _Scratch(mmap.mmap):
+    """A file that we mapped ourselves. Its pages can be dropped safely, which a caller's copy-on-write map's cannot."""
 
 
 class Selection:
@@ -28,7 +34,14 @@ class Selection:
         return len(self.rows)
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return np.asarray(self.source[self.rows[index]])
+        rows = self.rows[index]
+        if not np.ndim(rows):
+            return self[[index]][0]
+        fetched = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for start in range(0, len(rows), SCATTERED_ROWS):
+            fetched[start : start + SCATTERED_ROWS] = self.source[rows[start : start + SCATTERED_ROWS]]
+            release(self.source)
+        return fetched
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
@@ -61,7 +74,8 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         raise DataError(f"The data needs {size / 1e9:,.1f} GB in {folder}, which has less free. {fix}")
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
-            return np.memmap(file, dtype, "w+", shape=shape)
+            file.truncate(size)
+            return np.ndarray(shape, dtype, _Scratch(file.fileno(), size))
     except OSError as error:
         raise DataError(f"Cannot map {size / 1e9:,.1f} GB of data in {folder}: {error.strerror}. {fix}") from None
 
@@ -88,6 +102,7 @@ class Spool:
             self.rows = grown
         if self.pending:
             self.rows[self.count : end] = self.pending
+            release(self.rows)
         self.count, self.pending = end, []
         return self.rows[:end]
 
@@ -104,7 +119,17 @@ def read_array(stream: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def chunks(array: Any) -> Iterator[slice]:
     """Slices that cover an array, a few megabytes at a time."""
     step = max(CHUNK_BYTES // max(_size(array.shape[1:], array.dtype), 1), 1)
-    return (slice(start, start + step) for start in range(0, len(array), step))
+    for start in range(0, len(array), step):
+        yield slice(start, min(start + step, len(array)))
+        release(array)
+
+
+def release(array: Any) -> None:
+    """Hand the pages of an array on disk back to the system, so that resident memory does not grow to its size."""
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    if isinstance(array, _Scratch) and hasattr(array, "madvise"):
+        array.madvise(mmap.MADV_DONTNEED)
 
 
 def _size(shape: tuple[int, ...], dtype: np.dtype) -> int:

@@ -16,7 +16,7 @@ from ffruntime.data.sheet import NOT_UTF8, Sheet, is_total, open_sheet, whole_ro
 from ffruntime.data.storage import Spool
 from ffruntime.errors import DataError
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("ffedge")
 
 
 @dataclass(frozen=True, eq=False)

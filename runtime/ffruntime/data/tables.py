@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Optional
@@ -14,9 +15,9 @@ from ffruntime.data import labels, windows
 from ffruntime.data.cells import Ambiguous, is_missing, readings
 from ffruntime.data.columns import Columns, choose_columns, time_column
 from ffruntime.data.samples import Dataset, ReadOptions, Samples
-from ffruntime.data.sheet import first_rows, open_sheet
+from ffruntime.data.sheet import Sheet, first_rows, open_sheet
 from ffruntime.data.storage import allocate, chunks, select
-from ffruntime.data.table import Table, Text, read_table
+from ffruntime.data.table import Table, read_table
 from ffruntime.errors import DataError, OptionError
 from ffruntime.preprocess import Preprocessing, name_key, one_hot, quoted
 from ffruntime.task import Task
@@ -26,7 +27,7 @@ MOST_LEFT_OUT = 0.5
 
 _CLASS_NAME = re.compile(r"(.*[\W_])?(label|class|category|activity|gesture|digit)([\W_]?id)?")
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("ffedge")
 
 
 def table_dataset(path: Path, options: ReadOptions) -> Dataset:
@@ -46,7 +47,7 @@ def table_dataset(path: Path, options: ReadOptions) -> Dataset:
         task = _find_task(table, targets, options.task)
     categories = tuple((name, _spellings(table.names_in(name))) for name in columns.texts)
     features = len(names) + sum(len(values) - 1 for _, values in categories)
-    limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --inputs.")
+    limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --input.")
     preprocessing = Preprocessing(
         "series" if window else "table",
         (1, window or 1, features),
@@ -89,11 +90,16 @@ def table_inputs(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str
         raise DataError(f"{path}, {problems[0]}. {skipped} sample(s) got no answer: fill in or remove such rows.")
 
 
+def _open(path: Path, columns: Sequence[str]) -> AbstractContextManager[Sheet]:
+    if path.is_fifo():
+        raise DataError(f"{path} is a pipe, and a table is read more than once. Save it to a file first.")
+    return open_sheet(path, columns)
+
+
 def _survey(path: Path, options: ReadOptions, windowed: bool) -> tuple[tuple[str, ...], Columns]:
     """The targets as the header spells them, and the columns to predict them from."""
-    predict = (options.predict,) if isinstance(options.predict, str) else options.predict
-    wanted = (options.forecast,) if options.forecast else predict
-    with open_sheet(path, [*wanted, *options.inputs]) as sheet:
+    wanted = (options.forecast,) if options.forecast else options.predict
+    with _open(path, [*wanted, *options.inputs]) as sheet:
         if not wanted:
             raise OptionError(f"Say what to learn from {path}, with --predict COLUMN or --forecast COLUMN.")
         targets, given = (
@@ -114,7 +120,7 @@ def _read_for(path: Path, preprocessing: Preprocessing, targets: tuple[str, ...]
     if not preprocessing.columns:
         raise DataError(f"This model was not trained on a CSV, so it cannot read {path}. Pass data of its own kind.")
     texts = [name for name, _ in preprocessing.categories]
-    with open_sheet(path, preprocessing.columns) as sheet:
+    with _open(path, preprocessing.columns) as sheet:
         if any(map(sheet.has, targets)):
             texts += targets
         time = None
@@ -211,7 +217,7 @@ def _read_y(table: Table, targets: tuple[str, ...], task: Task) -> tuple[np.ndar
 
 def _as_numbers(table: Table, name: str) -> np.ndarray:
     """The value of each distinct cell of a text column, or NaN."""
-    text: Text = table.texts[name]
+    text = table.texts[name]
     for cell in text.cells:
         table.numbers.learn(cell)
     values = np.full(len(text.cells), np.nan)

@@ -14,7 +14,7 @@ LONGEST_BRIDGE = 3
 GAP_STEPS = 5
 ENOUGH_WINDOWS = 4000
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("ffedge")
 
 
 def forecast_windows(table: Table, window: int, horizon: int) -> Samples:
