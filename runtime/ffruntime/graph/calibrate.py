@@ -70,28 +70,31 @@ class Moments:
         return np.where(known, np.stack(centred, axis=1), [[0], [1]]).astype(np.float32)
 
 
-class PatchMoments:
-    """The running mean and covariance of what a kernel sees."""
+class Covariance:
+    """The running covariance of a convolution's input: of whole patches where they are small, else of its channels."""
 
     def __init__(self, op: Conv, arrays: Arrays) -> None:
-        self._op, (_, *self._kernel, _) = replace(op, padding=(0, 0)), op.array(arrays, "weight").shape
+        weight = op.array(arrays, "weight")
+        self._op = replace(op, padding=(0, 0))
+        self._kernel = weight.shape[1:3] if weight[0].size <= LARGEST_PATCH else None
         self._count, self._sum, self._products = 0, np.zeros(1), np.zeros(1)
 
+    @staticmethod
+    def suits(op: Conv, graph: Graph) -> bool:
+        """Whether the kernel visits enough places for a few hundred samples to give a covariance."""
+        places = np.subtract(graph.extents[op.inputs[0]].shape[:2], op.array(graph.arrays, "weight").shape[1:3]) + 1
+        return not op.flatten and bool(places.clip(0).prod() >= 4)
+
     def add(self, source: np.ndarray) -> None:
-        seen = patches(self._op, source, tuple(self._kernel))
+        seen = patches(self._op, source, self._kernel) if self._kernel else source
         flat = seen.reshape(-1, seen.shape[-1])
         self._count += len(flat)
         self._sum, self._products = self._sum + flat.sum(axis=0, dtype=np.float64), self._products + flat.T @ flat
 
     @property
-    def covariance(self) -> np.ndarray:
+    def matrix(self) -> np.ndarray:
         mean = self._sum / self._count
         return (self._products / self._count - np.outer(mean, mean)).astype(np.float32)
-
-
-def before_relu(op: Conv, source: np.ndarray, arrays: Arrays) -> np.ndarray:
-    """The pooled values of a convolution with float weights, from its input as that is stored."""
-    return apply(replace(op, relu=False), [to_real(op.inputs[0], source, arrays)], arrays)
 
 
 def signature(values: np.ndarray) -> np.ndarray:
@@ -103,43 +106,36 @@ def signature(values: np.ndarray) -> np.ndarray:
 def measure_channels(network: Network, x: np.ndarray) -> dict[str, np.ndarray]:
     """The statistics that learning on the device needs, under the neutral label. Classes are the predicted ones.
 
-    Each convolution gets `mean`, `variance` and `by_class`, of its values after the pool and before the ReLU. The first
-    also gets each class's mean `signature`, their `scatter` within a class and, if its kernel is small, the
-    `covariance` of its input. `class.share` is how common each class is.
+    Each convolution gets `mean`, `variance` and `by_class`, of its values after the pool and before the ReLU, and
+    most get the `covariance` of their input. The first also gets each class's mean `signature`, and their `scatter`
+    within a class. `class.share` is how common each class is.
     """
     stop = network.modes[ONE_PASS].exits[-1] if network.task.classifies and ONE_PASS in network.modes else None
     count = network.task.outputs if stop else 1
     moments = {op: Moments(count) for op in network.ops if isinstance(op, Conv)}
-    first = next(iter(moments))
     graph = network.graph([*(op.inputs[0] for op in moments), *(stop.terms if stop else ())])
-    weight, sides = first.array(network.arrays, "weight"), graph.extents[first.inputs[0]].shape[:2]
-    slides = (
-        not first.flatten
-        and weight[0].size <= LARGEST_PATCH
-        and np.prod(np.subtract(sides, weight.shape[1:3]) + 1) >= 16
-    )
-    seen_by_kernel, signatures, predicted = PatchMoments(first, network.arrays), [], []
+    covariances = {op: Covariance(op, network.arrays) for op in moments if Covariance.suits(op, graph)}
+    first, signatures, predicted = next(iter(moments)), [], []
     for batch in batches(graph, x):
         tensors = execute(graph, {INPUT: batch})
         predicted.append(answer(network, stop, tensors).argmax(axis=1) if stop else np.zeros(len(batch), int))
         for op, seen in moments.items():
-            values = before_relu(op, tensors[op.inputs[0]], network.arrays)
+            source = to_real(op.inputs[0], tensors[op.inputs[0]], network.arrays)
+            values = apply(replace(op, relu=False), [source], network.arrays)
             seen.add(values, predicted[-1])
+            if op in covariances:
+                covariances[op].add(source)
             if op is first:
                 signatures.append(signature(values))
-        if slides:
-            seen_by_kernel.add(to_real(first.inputs[0], tensors[first.inputs[0]], network.arrays))
     roles = ("mean", "variance", "by_class")
     arrays = {f"{op.output}.{role}": getattr(seen, role) for op, seen in moments.items() for role in roles}
-    of_first = _signature_arrays(np.concatenate(signatures), np.concatenate(predicted), count)
-    if slides:
-        of_first["covariance"] = seen_by_kernel.covariance
+    arrays |= {f"{op.output}.covariance": seen.matrix for op, seen in covariances.items()}
     arrays["class.share"] = (moments[first].counts / len(x)).astype(np.float32)
-    return arrays | {f"{first.output}.{role}": array for role, array in of_first.items()}
+    return arrays | _signature_arrays(first, np.concatenate(signatures), np.concatenate(predicted), count)
 
 
-def _signature_arrays(signatures: np.ndarray, classes: np.ndarray, count: int) -> dict[str, np.ndarray]:
+def _signature_arrays(op: Conv, signatures: np.ndarray, classes: np.ndarray, count: int) -> dict[str, np.ndarray]:
     groups = (signatures[classes == index] for index in range(count))
     means = np.stack([(group if len(group) >= FEWEST_PER_CLASS else signatures).mean(axis=0) for group in groups])
     within = signatures - means[classes]
-    return {"signature": means, "scatter": within.T @ within / np.float32(len(within))}
+    return {f"{op.output}.signature": means, f"{op.output}.scatter": within.T @ within / np.float32(len(within))}
