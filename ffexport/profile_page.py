@@ -7,8 +7,12 @@ from ffreport.charts import Chart
 from ffruntime.graph.network import EARLY_EXIT, ONE_PASS
 from ffruntime.units import MILLISECONDS, show
 
+OPTIMISM = (
+    "Errors are those of the float model on the validation data, which also chose the exits and their thresholds. "
+    "Expect a little more on new data; ffrun eval measures it."
+)
 BASES = [
-    ["measured", "Recorded by `ffrun profile` on that board."],
+    ["measured", "Recorded by ffrun profile on that board."],
     ["emulated", "From the C bundle, compiled for that core and run in an emulator. Instructions are not cycles."],
     ["estimated", "Worked out from the network and the board's facts. Nothing ran on the board."],
 ]
@@ -19,9 +23,9 @@ def profile_page(profile: Profile) -> Page:
     note = "Limits are what the board has, less a reserve for your application. Latency is for one pass on one core."
     sections = [
         Section("", [_headline(profile)]),
-        Section("Boards" if several else "Board", [tables.targets_table(profile), Text(note, "note")]),
+        Section("Boards" if several else f"On {next(iter(profile.targets))}", [_boards(profile), Text(note, "note")]),
         Section("Layers", [tables.layers_table(profile), *_layer_charts(profile)]),
-        Section("Modes", [tables.modes_table(profile), *_exit_charts(profile)]),
+        Section("Modes", [tables.modes_table(profile), *_exit_charts(profile), Text(OPTIMISM, "note")]),
         *(Section(_heading(name, target), _target_blocks(target), several) for name, target in profile.targets.items()),
         Section("How far to trust each figure", [Table(["Basis", "Meaning"], BASES, text_columns=2), *_trust(profile)]),
     ]
@@ -34,7 +38,7 @@ def profile_page(profile: Profile) -> Page:
 
 def _headline(profile: Profile) -> Facts:
     fitting = sum(target.fits for target in profile.targets.values())
-    fits = f"{fitting} of {len(profile.targets)} boards" if len(profile.targets) > 1 else "yes" if fitting else "no"
+    fits = f"{fitting} of {len(profile.targets)} targets" if len(profile.targets) > 1 else "yes" if fitting else "no"
     return Facts(
         {
             "Fits": Cell(fits, tone="good" if fitting else "bad"),
@@ -43,6 +47,12 @@ def _headline(profile: Profile) -> Facts:
             "Weights": tables.size(profile.weight_bytes),
         }
     )
+
+
+def _boards(profile: Profile) -> Table | Facts:
+    table = tables.targets_table(profile)
+    figures = zip(table.columns[table.text_columns :], table.rows[0][table.text_columns :], strict=True)
+    return table if len(table.rows) > 1 else Facts(dict(figures))
 
 
 def _layer_charts(profile: Profile) -> list[Chart]:

@@ -12,7 +12,7 @@ from ffexport.profile_record import Latency, LayerCost, Learning, Target
 from ffruntime.graph.network import ONE_PASS, Network
 
 # Python, numpy and the engine, resident on x86-64 with a model of next to no size.
-PROCESS_BYTES = {"litert": 36 << 20, "onnxruntime": 57 << 20}
+PROCESS_BYTES = {"litert": 41 << 20, "onnxruntime": 62 << 20}
 WEIGHT_COPIES = 2  # the file, and the engine's repacked form
 
 

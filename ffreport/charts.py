@@ -206,7 +206,7 @@ class HeatMap(Chart):
             if value and np.isfinite(value):
                 text, color = (
                     f"{value:{'.0f' if value >= 10 else '.2g'}}",
-                    "white" if image.norm(value) > 0.55 else "#1b2430",
+                    "white" if value > np.average(image.get_clim()) else "#1b2430",
                 )
                 axes.text(column, row, text, ha="center", va="center", size=8, color=color, in_layout=False)
 

@@ -1,0 +1,104 @@
+"""Hold a bundle's answers under another Python against this machine's. `.ci/arm` and `.ci/old-engines` use it.
+
+board-check.py export FOLDER TARGET...          train three small models, and export each for each target
+board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict, finetune and stream on each of the engines (a,b)
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from PIL import Image
+
+HOST = [sys.executable]
+LEAST_AGREEMENT = 0.98  # engines round differently, which may flip a close call
+
+
+def export(folder: Path, targets: list[str]) -> None:
+    from sklearn.datasets import load_digits
+
+    import ffexport
+    import fftrain
+
+    digits = load_digits()
+    x, y = (digits.images * 15).astype(np.uint8), digits.target
+    np.savez(folder / "test.npz", x=x[:100], y=y[:100])
+    Image.fromarray(x[0]).resize((40, 30)).save(folder / "digit.png")
+    washed_out = x // 3 + 120
+    np.savez(folder / "shifted.npz", x=washed_out[100:300], y=y[100:300])
+    np.savez(folder / "shifted-test.npz", x=washed_out[:100], y=y[:100])
+    wave = np.sin(np.arange(600) / 5) + np.random.default_rng(0).normal(0, 0.05, 600)
+    for name, values in ("series.csv", wave[:500]), ("stream.csv", wave[500:]):
+        np.savetxt(folder / name, values, "%.4f", header="value", comments="")
+
+    models = {
+        "conv": fftrain.fit(x[300:], y[300:], model="12,20p,d32", epochs=6),
+        "dense": fftrain.fit(x[300:], y[300:], model="d64,d48", rule="hinton", epochs=20),
+        "forecast": fftrain.fit(folder / "series.csv", forecast="value", window=16, horizon=4, epochs=2),
+    }
+    for target in targets:
+        for name, model in models.items():
+            ffexport.export(model, target, folder / target / name)
+
+
+def run(bundles: Path, engine: str, board: list[str], state: str) -> None:
+    data = bundles.parent
+
+    def both(model: str, *arguments: object) -> tuple[list[dict], list[dict]]:
+        return ffrun(HOST, bundles / model, *arguments), ffrun(board, bundles / model, *arguments, "--engine", engine)
+
+    def report(step: str, passed: bool, figures: str) -> None:
+        line = f"{bundles.name}, {engine}, {step}: {figures}"
+        if not passed:
+            sys.exit(f"FAILED {line}")
+        print(f"ok {line}", flush=True)
+
+    def same_labels(step: str, model: str, *arguments: object) -> None:
+        ours, theirs = ([line["label"] for line in lines] for lines in both(model, "predict", *arguments))
+        same = sum(one == other for one, other in zip(ours, theirs, strict=True))
+        report(
+            step, same >= LEAST_AGREEMENT * len(ours) and len(set(ours)) > 5, f"{same} of {len(ours)} labels as here"
+        )
+
+    for model, mode in ("conv", "one-pass"), ("conv", "early-exit"), ("dense", "multi-pass"):
+        same_labels(f"{model} {mode}", model, data / "test.npz", data / "digit.png", "--mode", mode)
+
+    conv, learned = bundles / "conv", ("--state", f"{state}/conv")
+    (before,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz")
+    (update,) = ffrun(board, conv, "finetune", data / "shifted.npz", "--level", "layers", "--engine", engine, *learned)
+    (after,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz", *learned)
+    report(
+        "finetune",
+        update["kept"] and after["error"] < before["error"] / 2,
+        f"error {before['error']:.0f}% to {after['error']:.0f}%",
+    )
+    same_labels("predict after finetune", "conv", data / "shifted-test.npz", *learned)
+
+    streams = (
+        ffrun(python, bundles / "forecast", "stream", data / "stream.csv", "--state", f"{state}/{name}", *options)
+        for name, python, options in (("here", HOST, ()), ("there", board, ("--engine", engine)))
+    )
+    ours, theirs = (np.array([line["forecast"] for line in lines if line["forecast"]]) for lines in streams)
+    gap = np.abs(ours - theirs).max()
+    report("stream", gap < 0.05, f"{len(ours)} forecasts within {gap:.1g} of those here")
+
+
+def ffrun(python: list[str], bundle: Path, *arguments: object) -> list[dict]:
+    command = [*python, str(bundle), *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"FAILED with status {done.returncode}: {' '.join(command)}\n{done.stderr}")
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+if __name__ == "__main__":
+    action, path, *rest = sys.argv[1:]
+    if action == "export":
+        export(Path(path), rest)
+    else:
+        for name in rest[0].split(","):
+            with TemporaryDirectory() as scratch:
+                run(Path(path), name, rest[1:], scratch)
