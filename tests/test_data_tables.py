@@ -244,3 +244,10 @@ def test_a_stream_runs_in_constant_memory(write):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_names_and_labels_that_only_look_like_times_and_totals(write):
+    rows = [(["poor", "average"][row % 2], row / 10, row * 3) for row in range(8)]
+    path = write(table("grade,Time (s),t_out", rows))
+    dataset = load_dataset(path, ReadOptions(predict=("grade",)))
+    assert dataset.preprocessing.columns == ("t_out",) and len(list(read_inputs(path, dataset.preprocessing))) == 8

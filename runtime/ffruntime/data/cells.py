@@ -11,7 +11,6 @@ MISSING = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "
 ENOUGH_VOTES = 200
 SERIAL_DAYS = (20_000, 80_000)
 LARGEST = 3.4e38  # of float32
-TIME_NAME = re.compile(r"(t|ts|elapsed|epoch|millis|micros|sec(ond)?s?|[mun]s|date|(date)?time(stamp)?)([\W_].*)?")
 
 _SPELLING = {
     **str.maketrans("\u2212\u2013", "--", " \0\xa0\u202f\u2009\u200b'\u2019$\u20ac\xa3\xa5\u20b9"),

@@ -7,15 +7,17 @@ from typing import Optional
 
 import numpy as np
 
-from ffruntime.data.cells import TIME_NAME, Ambiguous, Numbers, Times, is_missing, readings
+from ffruntime.data.cells import Ambiguous, Numbers, Times, is_missing, readings
 from ffruntime.data.sheet import NOT_UTF8, Sheet
 from ffruntime.errors import DataError
 from ffruntime.preprocess import name_key, quoted
 
 MOST_CATEGORIES = 64
 
+_UNIT = r"([mun]?s|secs?|seconds?|milli\w*|micro\w*|utc|unix)"
+_TIME_NAME = re.compile(rf"(t|ts|elapsed|epoch|(.*[\W_]|up)?time)([\W_]+{_UNIT}\W*)?|{_UNIT}")
 _DATE_NAME = re.compile(r"(date|datetime|timestamp)([\W_].*)?|.*[\W_]date")
-_ID_NAME = re.compile(r"|#|(.*[\W_])?id|index|idx|row|no\.?|nr\.?|sample|seq|step|unnamed: \d+")
+_ID_NAME = re.compile(r"|#|(.*[\W_])?id|index|idx|row|no\.?|nr\.?|sample|seq|step|tick|frame|counter|unnamed: \d+")
 _WHOLE = re.compile(r"\s*\d+([.,]0+)?\s*")
 _WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s*[^\d\s.,:/-]\S{0,5}\s*")
 
@@ -79,7 +81,7 @@ def _role(sheet: Sheet, name: str, cells: list[str]) -> str:
 
 def _is_time(name: str, cells: list[str]) -> bool:
     if _share_of_numbers(cells) >= 0.5:
-        return bool(_DATE_NAME.fullmatch(name_key(name)) or (TIME_NAME.fullmatch(name_key(name)) and _rises(cells)))
+        return bool(_DATE_NAME.fullmatch(name_key(name)) or (_TIME_NAME.fullmatch(name_key(name)) and _rises(cells)))
     times = Times(name, Numbers(None))
     examples = cells[:: len(cells) // 8 + 1]
     return 2 * sum(_reads_as_time(times, cell) for cell in examples) > len(examples)

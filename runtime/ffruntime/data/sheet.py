@@ -21,7 +21,7 @@ SURVEYED_ROWS = 2000
 NOT_UTF8 = "is not UTF-8 text. Save it as 'CSV UTF-8'."
 
 _FIGURE = re.compile(r"\s*[-+.,]?\d")
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean)\W*", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
 
 
 class Sheet:

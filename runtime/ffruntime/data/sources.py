@@ -50,6 +50,8 @@ def load_samples(
 
 def samples_from(frames: Any, labels: Any, preprocessing: Preprocessing, task: Task, color: str = "rgb") -> Samples:
     """The same for raw samples in memory. `labels` may be None."""
+    if preprocessing.columns and hasattr(frames, "to_dict"):
+        frames = frames.to_dict("records")  # A data frame's columns go by name, not by position.
     return _samples(_in_memory(frames, labels), preprocessing, task, color)
 
 
@@ -136,12 +138,10 @@ def _in_memory(x: Any, y: Any) -> Raw:
 
 
 def _is_pair(item: Any) -> bool:
-    return (
-        isinstance(item, (tuple, list))
-        and len(item) == 2
-        and not np.isscalar(item[0])
-        and (isinstance(item, tuple) or np.isscalar(item[1]))
-    )
+    """A sample with its label, and not a row of two numbers or a window of two rows."""
+    if not isinstance(item, (tuple, list)) or len(item) != 2 or np.isscalar(item[0]):
+        return False
+    return isinstance(item, tuple) or np.isscalar(item[1])
 
 
 def _sequence(items: Any, what: str) -> Any:
@@ -149,10 +149,9 @@ def _sequence(items: Any, what: str) -> Any:
         items = items.detach().cpu()
     if hasattr(items, "__array__"):
         items = np.asanyarray(items)
-    if (
-        isinstance(items, (str, bytes, dict))
-        or getattr(items, "ndim", 1) == 0
-        or (not hasattr(items, "__iter__") and not hasattr(items, "__getitem__"))
-    ):
-        raise DataError(f"The {what} must be an array or a list, not {type(items).__name__}.")
-    return items if hasattr(items, "__len__") and hasattr(items, "__getitem__") else list(items)
+    if not isinstance(items, (str, bytes, dict)) and getattr(items, "ndim", 1):
+        if hasattr(items, "__len__") and hasattr(items, "__getitem__"):
+            return items
+        if hasattr(items, "__iter__"):
+            return list(items)
+    raise DataError(f"The {what} must be an array, a list or a dataset with a length, not {type(items).__name__}.")

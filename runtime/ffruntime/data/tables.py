@@ -45,6 +45,7 @@ def table_dataset(path: Path, options: ReadOptions) -> Dataset:
             raise DataError(f"{path} has no columns of numbers to predict {quoted(targets)} from. Add some.")
         table = read_table(path, replace(columns, texts=(*columns.texts, *targets)), options.decimal).oldest_first()
         task = _find_task(table, targets, options.task)
+    log.info("Inputs: %s.", quoted(names))
     categories = tuple((name, _spellings(table.names_in(name))) for name in columns.texts)
     features = len(names) + sum(len(values) - 1 for _, values in categories)
     limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --input.")
