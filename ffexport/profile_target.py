@@ -10,6 +10,7 @@ from ffexport.linux import WRITERS
 from ffexport.profile_counts import bytes_in_use, mode_work, one_pass_layers, weight_bytes, work_of
 from ffexport.profile_record import Latency, LayerCost, Learning, Target
 from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.learn.memory import training_bytes
 
 # Python, numpy and the engine, resident on x86-64 with a model of next to no size.
 PROCESS_BYTES = {"litert": 41 << 20, "onnxruntime": 62 << 20}
@@ -81,7 +82,7 @@ def _memory_in_engine(network: Network, board: Board) -> _Memory:
     if board.is_microcontroller:
         return _Memory(len(file), ram, layers, {}, {})
     ram += PROCESS_BYTES[board.engines[0]] + WEIGHT_COPIES * len(file)
-    by_layer: dict[str, Sequence[int]] = {}
+    by_layer = training_bytes(network)
     return _Memory(len(file), ram, layers, {level: ram + max(sizes) for level, sizes in by_layer.items()}, by_layer)
 
 

@@ -25,6 +25,8 @@ from ffruntime.records import to_plain
 from ffruntime.units import BYTES, MILLISECONDS, show
 from fftrain.checkpoint import read_checkpoint
 
+MARKS = {"": "", "estimated": "", "emulated": "*"}  # the terminal has no room for a word beside each figure
+
 
 def profile(
     model: str | Path,
@@ -141,10 +143,11 @@ def _print_tables(*all_tables: Table) -> None:
         if len(table.columns) > 1:
             print_table(table.columns, [[_inline(cell) for cell in row] for row in table.rows])
             click.echo()
-    click.echo("Figures for a board are estimates unless marked.")
+    click.echo("Figures for a board are estimates, unless marked as measured or (*) emulated.")
 
 
 def _inline(cell: str | Cell) -> str:
     if isinstance(cell, str):
         return cell
-    return cell.text if cell.note in ("", "estimated") else f"{cell.text} ({cell.note})"
+    over = " (over)" if cell.share and cell.share > 1 else ""
+    return cell.text + over + MARKS.get(cell.note, f" ({cell.note})")

@@ -14,6 +14,7 @@ from ffexport import profiling
 from ffexport.c import footprint
 from ffexport.profile_cli import main
 from ffruntime.cli import main as ffrun
+from ffruntime.learn.memory import training_bytes
 
 FIXED_KEYS = {"flash_bytes", "ram_bytes", "training_ram_bytes", "fits", "latency_ms", "basis", "instructions"}
 
@@ -78,6 +79,24 @@ def test_sizes_are_those_of_the_exports(model, bundle):
     assert json.loads((bundle / "report.json").read_text())["targets"] == {"rpi": found["rpi"]}
 
 
+def test_learning_is_sized_for_each_level_and_layer(model):
+    target = profiling.profile(model, "rpi").targets["rpi"]
+    needs = training_bytes(fftrain.load(model).checkpoint.int8())
+    for level in ("stats", "readout", "layers"):
+        assert tuple(layer.learning_ram_bytes[level] for layer in target.layers) == needs[level]
+        assert target.learning[level].ram_bytes == target.ram_bytes + max(needs[level])
+    assert target.training_ram_bytes == target.learning["layers"].ram_bytes
+
+
+def test_a_regressor_that_cannot_learn_has_one_mode_and_no_levels(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    np.savetxt(tmp_path / "table.csv", np.c_[x, x.sum(axis=1)], delimiter=",", header="a,b,c,sum", comments="")
+    fftrain.fit(tmp_path / "table.csv", predict="sum", rule="backprop", model="d8", epochs=1, output=tmp_path / "m.pt")
+    for target in targets(tmp_path / "m.pt", "-o", tmp_path / "m.html").values():
+        assert (list(target["modes"]), target["learning"], target["training_ram_bytes"]) == (["one-pass"], {}, None)
+    assert "Validation RMSE" in (tmp_path / "m.html").read_text()
+
+
 def test_early_exit_is_charged_for_the_share_that_gets_to_each_layer(model):
     result = profiling.profile(model, "nano33ble")
     early, modes = result.modes["early-exit"], result.targets["nano33ble"].modes
@@ -96,7 +115,7 @@ def test_energy_is_given_only_where_power_is_published(model):
 def test_a_user_s_board_that_is_too_small_is_said_not_to_fit(model, tmp_path):
     board = written(tmp_path, "tiny.toml", 'extends = "pico"\nram_kb = 3\nreserved_ram_kb = 1')
     assert targets(model, "--target", board)["tiny"]["fits"] is False
-    assert "of 2 KB" in ffprofile(model, "--target", board).stdout
+    assert "of 2 KB (over)" in ffprofile(model, "--target", board).stdout
 
 
 @pytest.mark.parametrize(
