@@ -169,7 +169,7 @@ def test_forecast_windows(write, order):
 
 
 def test_short_dropouts_are_bridged_and_long_ones_left_out(write, caplog):
-    levels = [1, 2, "", 4, *["nan"] * 5, 10, 11]
+    levels = [1, 2, "", 4, *["nan"] * 5, 10, 11, "end"]
     dataset = load_dataset(write(table("t,v", enumerate(levels))), ReadOptions(forecast="v", window=1, horizon=1))
     assert dataset.train.y.ravel().tolist() == [2, 2, 4, 4, 4, 4, 11] and "line 4" in caplog.text
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ffruntime.data.progress import shown
 from ffruntime.data.samples import Raw
 from ffruntime.data.storage import cache_folder
 from ffruntime.errors import DataError
 
+BLOCK_BYTES = 1 << 15
 MNIST = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 # The publishers give MD5 sums. They catch a damaged download; HTTPS vouches for the source.
 DOWNLOADS = {
@@ -65,15 +67,12 @@ def fetch(name: str) -> Path:
 def _download(url: str, path: Path) -> str:
     from urllib.request import urlopen
 
-    from tqdm import tqdm
-
     digest = hashlib.md5(usedforsecurity=False)
     with urlopen(url, timeout=30) as response, path.open("wb") as file:
-        size = int(response.headers.get("Content-Length", 0))
-        with tqdm(desc=path.name, total=size, unit="B", unit_scale=True, leave=False, disable=None) as progress:
-            while block := response.read(1 << 16):
-                digest.update(block)
-                progress.update(file.write(block))
+        count = -(-int(response.headers.get("Content-Length", 0)) // BLOCK_BYTES)
+        for block in shown(iter(lambda: response.read(BLOCK_BYTES), b""), count, f"Downloading {path.name}"):
+            digest.update(block)
+            file.write(block)
     return digest.hexdigest()
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ffruntime.data import images, wav
 from ffruntime.data.arrays import survey
 from ffruntime.data.labels import natural_order
+from ffruntime.data.progress import shown
 from ffruntime.data.samples import Raw, ReadOptions
 from ffruntime.data.storage import allocate, release
 from ffruntime.errors import DataError
@@ -65,15 +66,13 @@ def describe_files(paths: list[Path], options: ReadOptions) -> Preprocessing:
 
 def decode_files(paths: list[Path], preprocessing: Preprocessing) -> tuple[np.ndarray, np.ndarray]:
     """The samples, and for each the number of its file. A few damaged files are reported and left out."""
-    from tqdm import tqdm
-
     check_suits(paths[0], preprocessing)
     sound = preprocessing.sound
     capacity = sum(_clip_count(path, preprocessing) for path in paths)
     x = allocate((capacity, *preprocessing.shape), preprocessing.dtype)
     sources: list[int] = []
     failures, cut = [], set()
-    for number, path in enumerate(tqdm(paths, "Reading", unit="file", leave=False, delay=1, disable=None)):
+    for number, path in enumerate(shown(paths, len(paths), "Reading files")):
         try:
             for sample, whole in wav.read_clips(path, sound) if sound else _one_image(path, preprocessing):
                 x[len(sources)] = sample

@@ -149,7 +149,7 @@ def _sequence(items: Any, what: str) -> Any:
         items = items.detach().cpu()
     if hasattr(items, "__array__"):
         items = np.asanyarray(items)
-    if not isinstance(items, (str, bytes, dict)) and getattr(items, "ndim", 1):
+    if not isinstance(items, (str, bytes, dict)) and getattr(items, "ndim", None) != 0:
         if hasattr(items, "__len__") and hasattr(items, "__getitem__"):
             return items
         if hasattr(items, "__iter__"):

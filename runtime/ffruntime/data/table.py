@@ -15,6 +15,7 @@ from ffruntime.data.rows import RowReader
 from ffruntime.data.sheet import NOT_UTF8, Sheet, is_total, open_sheet, whole_rows
 from ffruntime.data.storage import Spool
 from ffruntime.errors import DataError
+from ffruntime.preprocess import quoted
 
 log = logging.getLogger("ffedge")
 
@@ -83,6 +84,9 @@ def read_table(path: Path, columns: Columns, decimal: Optional[str] = None) -> T
         raise DataError(f"{path} {NOT_UTF8}")
     texts = {name: Text(list(known), np.array(column)) for name, known, column in zip(columns.texts, distinct, codes)}
     table = Table(path, values.finish(), texts, np.array(lines), problems, sheet.numbers)
+    for name, readings in zip(columns.numbers, table.values.T) if problems else ():
+        if np.isnan(readings).all():
+            raise DataError(f"{path}, {problems[0]}. No row has a number for {quoted([name])}: fill the column in.")
     return replace(table, times=np.array(clock.seconds), in_seconds=clock.in_seconds()) if clock else table
 
 

@@ -179,8 +179,6 @@ def _features(table: Table, preprocessing: Preprocessing) -> tuple[np.ndarray, l
 
 def _find_task(table: Table, targets: tuple[str, ...], kind: Optional[str]) -> Task:
     """A column is classes if it is text, has a few whole numbers, or has whole numbers and a name like `label`."""
-    if np.isnan(table.values).all() and table.problems:
-        raise DataError(f"{table.path}, {table.problems[0]}. No row can be read: check the file.")
     for name in targets:
         text = table.texts[name]
         cells = [cell for cell in table.names_in(name) if not is_missing(cell)]

@@ -61,7 +61,7 @@ def bridged(table: Table) -> tuple[np.ndarray, np.ndarray]:
     rows = np.arange(len(values))
     for column in values.T:
         last = np.maximum.accumulate(np.where(np.isnan(column), 0, rows))
-        column[:] = np.where(rows - last <= LONGEST_BRIDGE, column[last], np.nan)
+        column[:] = np.where((rows - last <= LONGEST_BRIDGE) & (rows <= last[-1]), column[last], np.nan)
         whole &= ~np.isnan(column)
     message = "%s, %s. Up to %d such rows in a row repeat the last reading, and windows with more are left out."
     log.warning(message, table.path, table.problems[0], LONGEST_BRIDGE)
