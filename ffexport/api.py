@@ -57,13 +57,13 @@ def export(
     network = checkpoint.int8() if precision == "int8" else checkpoint.network
     samples = load_samples(data, network.preprocessing, network.task, split="test") if data else None
     model_id = sha256(f"{checkpoint.checksum} {precision}".encode())[:16]
-    identity = (model_id, board.name, checkpoint.summary.settings.rule)
+    identity = (model_id, checkpoint.summary.settings.rule)
 
-    files = model_files(network, [name for name in board.formats if name != "c"], *identity)
+    files = model_files(network, board, *identity)
     checked, evaluation = _try_out(files, samples)
     evaluations = {precision: evaluation} if evaluation else {}
     if samples and precision == "int8":
-        evaluations["float"] = _try_out(model_files(checkpoint.network, ["tflite"], *identity), samples)[1]  # type: ignore[assignment]
+        evaluations["float"] = _try_out(model_files(checkpoint.network, board, *identity), samples)[1]  # type: ignore[assignment]
     if board.is_microcontroller:
         files = {name: content for name, content in files.items() if name == "model.tflite"}
         if "c" in board.formats:

@@ -1,6 +1,7 @@
 """The files of a bundle for a Linux board."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import ffruntime
@@ -8,10 +9,12 @@ from ffboards import Board
 from ffexport.onnx_writer import write_onnx
 from ffexport.tflite_writer import write_tflite
 from ffruntime.bundle import WEIGHTS, graphs_of, pack_weights
-from ffruntime.graph.network import Network
+from ffruntime.graph.network import Graph, Network
 from ffruntime.manifest import MANIFEST, File, Manifest, sha256
+from ffruntime.slots import Slot
 
-WRITERS = {"tflite": write_tflite, "onnx": write_onnx}
+WRITERS: dict[str, Callable[[Graph], tuple[bytes, tuple[Slot, ...]]]] = {"tflite": write_tflite, "onnx": write_onnx}
+
 MAIN = '''"""`python BUNDLE COMMAND ...` is `ffrun COMMAND BUNDLE ...`."""
 
 import sys
@@ -25,14 +28,18 @@ run_bundle(Path(__file__).parent)
 '''
 
 
-def model_files(network: Network, formats: Sequence[str], model_id: str, target: str, rule: str) -> dict[str, bytes]:
+def model_files(network: Network, board: Board, model_id: str, rule: str) -> dict[str, bytes]:
     """The weights, a file per graph and format, and the manifest that lists them."""
-    written = {f"{stem}.{name}": WRITERS[name](graph) for stem, graph in graphs_of(network).items() for name in formats}
+    writers = WRITERS | {"tflite": partial(write_tflite, micro=board.is_microcontroller)}
+    formats = writers.keys() & set(board.formats)
+    written = {
+        f"{stem}.{name}": writers[name](graph) for stem, graph in graphs_of(network).items() for name in sorted(formats)
+    }
     written[WEIGHTS] = pack_weights(network), ()
     files = {name: File(sha256(content), slots) for name, (content, slots) in written.items()}
     manifest = Manifest(
         model_id,
-        target,
+        board.name,
         rule,
         network.precision,
         network.preprocessing,

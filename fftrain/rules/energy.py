@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from fftrain.rules.base import Rule
+from fftrain.rules.base import Rule, Signal
 from fftrain.rules.registry import register
 
 
@@ -14,7 +14,7 @@ class Energy(Rule):
     @dataclass(frozen=True)
     class Options:
         smoothing: float = 0.1
-        growth: float = 1.0  # each layer's loss counts this many times that of the layer before
+        growth: float = 2.0  # in a chunk, the second layer's loss counts this many times the first's
 
     chunk = 2
     regresses = True
@@ -24,6 +24,6 @@ class Energy(Rule):
             return F.cross_entropy(scores, target, label_smoothing=self.options.smoothing)
         return F.mse_loss(scores, target)
 
-    def advance(self, number, signal, target):
+    def advance(self, number: int, signal: Signal, target: Tensor) -> tuple[Signal, Tensor | None]:
         signal, loss = super().advance(number, signal, target)
         return signal, None if loss is None else loss * self.options.growth ** (number - len(self.bodies))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ffruntime.graph.ops import Arrays
 
-Encoding = Literal["plain", "int64", "transposed", "onnx"]
+Encoding = Literal["plain", "int64", "transposed", "paired", "onnx"]
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,22 @@ def encode(array: np.ndarray, encoding: Encoding) -> np.ndarray:
         return array.astype(np.int64)
     if encoding == "transposed":
         return array.T
+    if encoding == "paired":
+        return _paired(array)
     if encoding == "onnx":
         array = array.transpose(0, 3, 1, 2) if array.ndim == 4 else array
         return (array.astype(np.int16) + 128).astype(np.uint8) if array.dtype == np.int8 else array
     return array
+
+
+def _paired(array: np.ndarray) -> np.ndarray:
+    """A kernel three columns wide, or its array per channel, for an input whose columns are taken two at a time."""
+    if array.ndim == 1:
+        return np.tile(array, 2)
+    outputs, height, _, channels = array.shape
+    wide = np.zeros((2, outputs, height, 4, channels), array.dtype)
+    wide[0, :, :, :3] = wide[1, :, :, 1:] = array
+    return wide.reshape(2 * outputs, height, 2, 2 * channels)
 
 
 def patch(content: bytes, slots: Iterable[Slot], arrays: Arrays) -> bytes:

@@ -20,28 +20,30 @@ _greeted = threading.Lock()
 
 
 def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
-    return session_from(bundle.read(f"{stem}.tflite"), threads)
-
-
-def session_from(content: bytes, threads: int = 1) -> Session:
+    content = bundle.read(f"{stem}.tflite")
     with _without_greeting():
         interpreter = Interpreter(model_content=content, num_threads=threads)
         interpreter.allocate_tensors()
-    inputs = [(tensor["name"], tensor["index"]) for tensor in interpreter.get_input_details()]
-    outputs = [(tensor["name"], tensor["index"]) for tensor in interpreter.get_output_details()]
-    put, invoke, get = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
+    inputs, outputs = (
+        [(tensor["name"], interpreter.tensor(tensor["index"])()) for tensor in side]
+        for side in (interpreter.get_input_details(), interpreter.get_output_details())
+    )
+    # `invoke` refuses to run while views of its tensors exist, in case a tensor is resized and moves. Ours have
+    # fixed shapes, and the views save a twentieth of a small model's time.
+    invoke = interpreter._interpreter.Invoke
     lock = threading.Lock()  # an interpreter has one set of tensors
 
     def run(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         results = {}
         with lock:
-            for name, index in inputs:
-                put(index, feeds[name])
+            for name, view in inputs:
+                view[...] = feeds[name]
             invoke()
-            for name, index in outputs:
-                results[name] = get(index)
+            for name, view in outputs:
+                results[name] = view.copy()
         return results
 
+    run.interpreter = interpreter  # type: ignore[attr-defined]  # it owns the file's bytes, which the engine reads in place
     return run
 
 

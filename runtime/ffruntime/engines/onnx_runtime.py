@@ -10,10 +10,7 @@ from ffruntime.engines import Session
 
 
 def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
-    return session_from(bundle.read(f"{stem}.onnx"), threads)
-
-
-def session_from(content: bytes, threads: int = 1) -> Session:
+    content = bundle.read(f"{stem}.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     # Each segment has its own threads, which would otherwise spin while the next segment runs.
