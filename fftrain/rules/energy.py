@@ -14,7 +14,7 @@ class Energy(Rule):
     @dataclass(frozen=True)
     class Options:
         smoothing: float = 0.1
-        growth: float = 2.0  # in a chunk, the second layer's loss counts this many times the first's
+        feedback: float = 2.0  # in a chunk of two, the first layer weighs the second's loss this many times its own
 
     chunk = 2
     regresses = True
@@ -25,5 +25,8 @@ class Energy(Rule):
         return F.mse_loss(scores, target)
 
     def advance(self, number: int, signal: Signal, target: Tensor) -> tuple[Signal, Tensor | None]:
-        signal, loss = super().advance(number, signal, target)
-        return signal, None if loss is None else loss * self.options.growth ** (number - len(self.bodies))
+        x = signal[0]
+        if self.local and x.requires_grad:
+            x = x.view_as(x)
+            x.register_hook(lambda gradient: gradient * self.options.feedback)
+        return super().advance(number, (x,), target)

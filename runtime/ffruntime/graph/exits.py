@@ -16,9 +16,9 @@ Outputs = Mapping[str, np.ndarray]  # each readout's tensor, [samples, outputs]
 NEVER = 2.0
 THRESHOLDS = (*np.arange(0.3, 0.95, 0.025).round(3).tolist(), 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.999, NEVER)
 TOLERATED_LOSS = 0.002  # the share of samples that stopping early may turn from right to wrong, net
-CALL_MACS = 150_000  # one more call into an engine takes about as long as this many MACs,
+CALL_MACS = 400_000  # one more call into an engine takes about as long as this many MACs,
 READOUT_MACS = 20  # and so does each activation that a float readout takes in
-TERM_PRICE = 0.01  # one more term must lower the loss by this share
+TERM_PRICE = 0.04  # one more term must lower the loss by this share
 
 
 @dataclass(frozen=True)
