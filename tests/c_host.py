@@ -102,16 +102,43 @@ class Host:
     def error(self, x, y, mode="one-pass"):
         return 100 * np.mean([self.predict(sample, mode).index != label for sample, label in zip(x, y, strict=True)])
 
+    def learn_stats(self, x):
+        for sample in x[:-1]:
+            assert self._send("s", len(x), data=sample.tobytes())[0] == "PENDING"
+        self._ask("s", len(x), data=x[-1].tobytes())
+
+    def learn_readout(self, x, y):
+        """The status that each sample got."""
+        if self.network.task.classifies:
+            return [self._send("r", label, data=sample.tobytes())[0] for sample, label in zip(x, y, strict=True)]
+        return [
+            self._send("r", data=np.append(*pair).astype(np.float32).tobytes())[0] for pair in zip(x, y, strict=True)
+        ]
+
+    def save(self, operations=2**30, eighths=0):
+        """The power fails after this many flash operations, and this many eighths of the next."""
+        return self._send("w", operations, eighths)[0]
+
+    def load(self):
+        return self._send("l")[0]
+
+    def flash(self, content=b""):
+        """Overwrite the start of the flash, and return all of it."""
+        return self._ask("f", len(content), data=content)
+
     def _answer(self, reply):
         start = len(reply) - 12 - 4 * self.network.task.outputs
         scores, activations = np.frombuffer(reply[start:-12], np.float32), np.frombuffer(reply[:start], np.int8)
         return Answer(scores, *struct.unpack("ifi", reply[-12:]), activations)
 
-    def _ask(self, command, a=0, b=0, data=b""):
+    def _ask(self, *request, **data):
+        status, reply = self._send(*request, **data)
+        if status != "OK":
+            raise Refused(status)
+        return reply
+
+    def _send(self, command, a=0, b=0, data=b""):
         self._process.stdin.write(struct.pack("4i", ord(command), a, b, len(data)) + data)
         self._process.stdin.flush()
         status, size = struct.unpack("2i", self._process.stdout.read(8))
-        reply = self._process.stdout.read(size)
-        if status:
-            raise Refused(self._statuses[status])
-        return reply
+        return self._statuses[status], self._process.stdout.read(size)

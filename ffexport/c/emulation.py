@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from ffboards import Board, BoardError
-from ffexport.c.library import checked_source, source_files
+from ffexport.c.library import SOURCES, checked_source, render
 from ffexport.c.sizes import HANDLE_BYTES
 from ffexport.c.source import INFERENCE
 from ffexport.c.vectors import make_vector
@@ -55,11 +55,9 @@ def emulate(network: Network, board: Board) -> Emulation:
         raise FFError(
             f"Emulation needs {error.name}. Install the emulate extra: pip install 'ffedge[emulate]'."
         ) from None
-    source = checked_source(_never_stopping(network))
+    source = checked_source(_never_stopping(network), board)
     try:
-        firmware = cross_compile(
-            source_files(source, board, PREFIX, ""), board, [f"{PREFIX}_init", f"{PREFIX}_predict"]
-        )
+        firmware = cross_compile(render(source, PREFIX, "", SOURCES), board, [f"{PREFIX}_init", f"{PREFIX}_predict"])
     except BoardError as error:
         raise OptionError(f"{error} Or leave out --emulate.") from None
     machine, size, sample = (

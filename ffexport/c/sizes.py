@@ -1,6 +1,7 @@
 """What a network takes on a microcontroller, worked out without a compiler, and whether it fits."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from ffboards import Board, board_names, load_board
 from ffexport.c.source import INFERENCE, Source
@@ -11,8 +12,8 @@ from ffruntime.units import BYTES, show
 
 # Upper bounds, which the tests hold against builds for each core.
 LIBRARY_CODE_BYTES, CALL_CODE_BYTES = 12_288, 32
-STACK_BYTES = 512
-HANDLE_BYTES = 48  # an ffm_model and an ffm_result
+STACK_BYTES = 640
+HANDLE_BYTES = 40  # an ffm_model and an ffm_result, which count as stack
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,8 @@ class Footprint:
     arena_bytes: int  # for inference in every mode
     input_bytes: int
     stack_bytes: int
-    learning_ram_bytes: dict[
-        str, int
-    ]  # by level, with input and stack; one that the board cannot hold is left out of the library
+    learning_ram_bytes: dict[str, int]  # by level, with input and stack
+    levels: tuple[str, ...]  # those that the board can hold, which the library offers
     layers: tuple[LayerFootprint, ...]
     board: Board
 
@@ -48,59 +48,64 @@ class Footprint:
     @property
     def fits(self) -> bool:
         """Beside the board's reserve for the application."""
-        return self.flash_bytes <= (self.board.free_flash_bytes or 0) and self.ram_bytes <= (
-            self.board.free_ram_bytes or 0
-        )
+        return self.fits_flash and self.ram_bytes <= (self.board.free_ram_bytes or 0)
+
+    @property
+    def fits_flash(self) -> bool:
+        return self.flash_bytes <= (self.board.free_flash_bytes or 0)
 
 
 def footprint(network: Network, board: Board) -> Footprint:
     """A float network is sized as the int8 one that it would become."""
     if network.precision == "float":
         network = quantize(network, dict.fromkeys(int8_tensors(network), (-1.0, 1.0)))
-    return measure(Source(network), board)
+    return measure(Source(network, board))
 
 
-def measure(source: Source, board: Board) -> Footprint:
-    flash, schedules, sample = source.flash_by_layer(), source.schedules.values(), source.network.preprocessing
+def measure(source: Source) -> Footprint:
+    flash, sample, board = source.flash_by_layer(), source.network.preprocessing, source.board
     layers = tuple(
-        LayerFootprint(flash[number], max(schedule.live_bytes(number) for schedule in schedules))
+        LayerFootprint(flash[number], max(schedule.live_bytes(number) for schedule in source.schedules.values()))
         for number in range(1, len(source.network.layers) + 1)
     )
-    height, width, channels = sample.shape
-    return Footprint(
+    input_bytes = math.prod(sample.shape) * (1 if sample.dtype == "uint8" else 4)
+    ram = {level: size + input_bytes + STACK_BYTES for level, size in source.arena_bytes.items() if level != INFERENCE}
+    levels = tuple(level for level in ram if ram[level] <= (board.free_ram_bytes or 0))
+    sizes = Footprint(
         constant_bytes=flash.total(),
-        code_bytes=LIBRARY_CODE_BYTES + CALL_CODE_BYTES * sum(len(schedule.steps) for schedule in schedules),
-        slot_bytes=0,
+        code_bytes=LIBRARY_CODE_BYTES
+        + CALL_CODE_BYTES * sum(len(program.steps) for program in source.programs.values()),
+        slot_bytes=source.slot_bytes(levels),
         arena_bytes=source.arena_bytes[INFERENCE],
-        input_bytes=height * width * channels * (1 if sample.dtype == "uint8" else 4),
+        input_bytes=input_bytes,
         stack_bytes=STACK_BYTES,
-        learning_ram_bytes={},
+        learning_ram_bytes=ram,
+        levels=levels,
         layers=layers,
         board=board,
     )
+    if sizes.fits_flash or len(levels) < 2:
+        return sizes
+    return replace(sizes, levels=levels[:1], slot_bytes=source.slot_bytes(levels[:1]))
 
 
 def check_fit(network: Network, sizes: Footprint) -> None:
     if sizes.fits:
         return
     board = sizes.board
-    if sizes.flash_bytes > (board.free_flash_bytes or 0):
-        slots = f" ({_show(2 * sizes.slot_bytes)} of it to save what it learns)" if sizes.slot_bytes else ""
-        need, free, reserved = (
-            f"{_show(sizes.flash_bytes)} of flash{slots}",
-            board.free_flash_bytes,
-            board.reserved_flash_bytes,
-        )
-        shares, smaller = [layer.flash_bytes for layer in sizes.layers], "a narrower --model"
+    if sizes.fits_flash:
+        need, shares = f"{_show(sizes.ram_bytes)} of RAM", [layer.ram_bytes for layer in sizes.layers]
+        free, reserved = board.free_ram_bytes, board.reserved_ram_bytes
     else:
-        need, free, reserved = f"{_show(sizes.ram_bytes)} of RAM", board.free_ram_bytes, board.reserved_ram_bytes
-        shares, smaller = [layer.ram_bytes for layer in sizes.layers], "a narrower --model or a smaller --input-size"
+        need, shares = f"{_show(sizes.flash_bytes)} of flash", [layer.flash_bytes for layer in sizes.layers]
+        need += f" ({_show(2 * sizes.slot_bytes)} of it to save what it learns)" if sizes.slot_bytes else ""
+        free, reserved = board.free_flash_bytes, board.reserved_flash_bytes
     chips = [chip for chip in map(load_board, board_names()) if chip.is_microcontroller]
     roomier = ", ".join(chip.name for chip in chips if footprint(network, chip).fits) or "rpi"
     raise OptionError(
         f"The model needs {need}; {board.name} has {_show(free or 0)}, after {_show(reserved)} for the application.\n"
         f"The largest layer is {shares.index(max(shares)) + 1} ({_show(max(shares))}). "
-        f"Train with {smaller}, or use a --target that it fits: {roomier}."
+        f"Train a narrower --model or a smaller --input-size, or use a --target that it fits: {roomier}."
     )
 
 

@@ -1,6 +1,7 @@
 """Operations as the kernels' structs and calls, and schedules as C functions."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ from ffruntime.graph import ops
 from ffruntime.graph.network import INPUT, Graph
 from ffruntime.graph.quantize import fixed_point
 
+CORRECTION_STEPS = 2048  # to a readout's largest weight; its int16 correction can then be 16 times that weight
+
 
 class Translator:
     """Collects the constants that the programs need. What several programs share is defined once."""
 
-    def __init__(self) -> None:
+    def __init__(self, learned: Mapping[str, int]) -> None:
+        """`learned` gives, by an operation's output, where the state holds what it has learned."""
+        self.learned = learned
         self.constants: dict[str, Constant] = {}
 
     def function(self, name: str, schedule: Schedule) -> str:
@@ -37,6 +42,8 @@ class Translator:
 
     def define(self, name: str, kind: str, value: Value, layer: int = 0) -> str:
         """The name of a constant with this value: `name` itself, unless that holds something else."""
+        if not len(value):
+            return "NULL"
         name = re.sub(r"\W", "_", name, flags=re.ASCII)
         while name in self.constants and not _same(self.constants[name].value, value):
             name += "_"
@@ -85,7 +92,12 @@ class Translator:
             return {"relu": op.relu}
         if isinstance(op, ops.Linear):
             weights = np.column_stack([op.array(arrays, "weight"), op.array(arrays, "bias")]).astype(np.float32)
-            return {"weights": self.array(step, "weights", weights)}
+            unit = max(float(np.abs(weights[:, :-1]).max()), 1e-6) / CORRECTION_STEPS
+            return {
+                "weights": self.array(step, "weights", weights),
+                "learned": self.learned.get(op.output, 0),
+                "step": unit,
+            }
         if isinstance(op, ops.Sum):
             terms = [tensor(step.graph, name) for name in op.inputs]
             return {"count": len(terms), "terms": self.define(f"{_name(step)}_terms", "ffm_tensor", terms, step.layer)}
@@ -106,6 +118,7 @@ class Translator:
             "lowest": op.array(arrays, "zero_point")[0] if op.relu else -128,
             "weights": self.array(step, "weights", padded.reshape(-1, 2, depth).transpose(0, 2, 1)),
             "channels": self.define(f"{_name(step)}_channels", "ffm_channel", channels, step.layer),
+            "learned": self.learned.get(op.output, 0),
         }
 
 

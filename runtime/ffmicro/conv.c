@@ -128,7 +128,8 @@ void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *
     int32_t *largest = scratch, *sums = largest + even; /* [filters] and [filters][2 lanes] */
     int16_t *lanes = (int16_t *)(sums + 2 * even);
     int8_t *cell = output;
-    (void)model;
+    const ffm_channel *learned = model->state && op->learned ? (void *)(model->state + op->learned) : NULL;
+    const ffm_channel *channels = learned && learned->shift ? learned : op->channels;
 
     for (int32_t position = 0; position < positions; position += 2) {
         const int32_t used = position + 1 < positions ? 2 : 1;
@@ -141,7 +142,8 @@ void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *
                 if (within == 0 || sums[2 * c + lane] > largest[c]) largest[c] = sums[2 * c + lane];
             }
             if (within < window - 1) continue;
-            requantize(op, op->channels, largest, cell);
+            if (model->observed == op) ffm_observe(model, largest, filters);
+            requantize(op, channels, largest, cell);
             cell += filters;
         }
     }

@@ -8,9 +8,14 @@
 typedef enum {
     FFM_OK = 0,
     FFM_BAD_ARGUMENT, /* a null pointer, a label out of range, or a model that its own init has not set up */
-    FFM_BAD_ARENA,    /* smaller than the level needs, or not aligned to 4 bytes */
+    FFM_BAD_ARENA,    /* smaller than the level or the saved state needs, or not aligned to 4 bytes */
     FFM_BAD_INPUT,    /* NaN or infinity in the sample, or values so large that the answer overflows */
-    FFM_UNSUPPORTED   /* a mode that the model lacks, or learning above the level given to init */
+    FFM_UNSUPPORTED,  /* a mode that the model lacks, or learning above the level given to init */
+    FFM_PENDING,      /* more samples are needed first */
+    FFM_REJECTED,     /* learning from these samples would have done harm, so the model is as it was */
+    FFM_NO_STATE,     /* neither slot holds a whole state */
+    FFM_OTHER_MODEL,  /* the slots hold only another export's state, which is ignored */
+    FFM_FLASH_ERROR   /* a callback failed, or the flash did not keep what was written */
 } ffm_status;
 
 typedef enum { FFM_ONE_PASS, FFM_MULTI_PASS, FFM_EARLY_EXIT, FFM_MODES } ffm_mode;
@@ -29,7 +34,18 @@ typedef struct {
 /* One running model. The caller owns it and its arena; the fields belong to the library. */
 typedef struct {
     const struct ffm_network *network;
-    uint8_t *work;
+    uint8_t *work, *state;
+    const void *observed;
+    ffm_level level;
 } ffm_model;
+
+/* Access to the two slots, which lie one after the other. Offsets count from the start of the first.
+ * Each callback returns 0 on success. Where half-written flash cannot be read (ECC), `read` gives any bytes and 0. */
+typedef struct {
+    int (*erase)(void *context, uint32_t offset, uint32_t bytes);                     /* one sector */
+    int (*program)(void *context, uint32_t offset, const void *data, uint32_t bytes); /* whole program units */
+    int (*read)(void *context, uint32_t offset, void *data, uint32_t bytes);
+    void *context;
+} ffm_flash;
 
 #endif

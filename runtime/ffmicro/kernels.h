@@ -39,6 +39,7 @@ typedef struct {
     int32_t lowest;        /* the output's zero under a ReLU, or else -128 */
     const int8_t *weights; /* [pairs of filters][depth][2] */
     const ffm_channel *channels;
+    int32_t learned; /* where the state holds channels that replace these, unless they are all zero; 0 if nowhere */
 } ffm_conv_op;
 
 typedef struct {
@@ -61,7 +62,17 @@ typedef struct {
 typedef struct {
     ffm_tensor input, output;
     const float *weights; /* [outputs][inputs + 1]; the bias comes last */
+    int32_t learned;      /* where the state holds an ffm_correction; 0 if nowhere */
+    float step;           /* the value of one unit in the correction's weights */
 } ffm_linear_op;
+
+/* What a readout has learned: it adds `step * weights . (input - mean) + bias` to its scores. All zero is nothing. */
+typedef struct {
+    float *power;     /* the mean squared length of `input - mean` */
+    float *mean;      /* [inputs] */
+    float *bias;      /* [outputs] */
+    int16_t *weights; /* [outputs][inputs] */
+} ffm_correction;
 
 typedef struct {
     ffm_tensor input, output;
@@ -84,6 +95,17 @@ void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, vo
 void ffm_sum(const ffm_sum_op *op, const void *const *inputs, void *output);
 void ffm_softmax(const ffm_plain_op *op, const void *input, void *output);
 
+/* The real value of a tensor's element. */
+float ffm_get(const ffm_tensor *tensor, const void *data, int32_t i);
+
+/* Count one pooled position of the convolution that `stats` is measuring. */
+void ffm_observe(ffm_model *model, const int32_t *sums, int32_t channels);
+
 static inline int32_t ffm_size(const ffm_tensor *tensor) { return tensor->height * tensor->width * tensor->channels; }
+
+static inline ffm_correction ffm_correction_of(const ffm_model *model, const ffm_linear_op *op) {
+    float *power = (float *)(void *)(model->state + op->learned), *bias = power + 1 + ffm_size(&op->input);
+    return (ffm_correction){power, power + 1, bias, (int16_t *)(bias + op->output.channels)};
+}
 
 #endif

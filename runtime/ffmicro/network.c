@@ -17,9 +17,15 @@ ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level leve
     model->network = NULL;
     if ((unsigned)level >= FFM_LEVELS || !network->arena_bytes[level]) return FFM_UNSUPPORTED;
     if (!arena || (uintptr_t)arena % 4 || bytes < network->arena_bytes[level]) return FFM_BAD_ARENA;
-    model->network = network;
-    model->work = arena;
+    uint8_t *work = arena;
+    *model = (ffm_model){network, work, level == FFM_INFERENCE ? NULL : work + network->state_offset, NULL, level};
+    ffm_forget(model);
     return FFM_OK;
+}
+
+void ffm_forget(ffm_model *model) {
+    if (!model->state) return;
+    for (uint32_t i = model->network->tally_offset; i < model->network->arena_bytes[model->level]; i++) model->work[i] = 0;
 }
 
 ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode, ffm_result *result) {

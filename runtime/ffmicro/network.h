@@ -10,14 +10,19 @@ typedef void (*ffm_program)(ffm_model *model, const void *input, ffm_result *res
 typedef struct ffm_network {
     ffm_tensor input;
     int32_t outputs;
-    const char *const *labels;         /* null for a regressor */
-    ffm_program modes[FFM_MODES];      /* null for a mode that the model lacks */
-    uint32_t arena_bytes[FFM_LEVELS];  /* 0 for a level that it lacks */
+    const char *const *labels;        /* null for a regressor */
+    ffm_program modes[FFM_MODES];     /* null for a mode that the model lacks */
+    uint32_t arena_bytes[FFM_LEVELS]; /* 0 for a level that it lacks */
+    /* For learning the arena has three parts: the programs' tensors, an ffm_tally, and the state, which is saved. */
+    uint32_t tally_offset, state_offset;
 } ffm_network;
 
 ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level level, void *arena, size_t bytes);
 ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode, ffm_result *result);
 ffm_status ffm_run(ffm_program program, ffm_model *model, const void *input, ffm_result *result);
+
+/* Zero everything that has been learned, which leaves the model as exported. */
+void ffm_forget(ffm_model *model);
 
 /* Make `scores` the result, and return the confidence. */
 float ffm_answer(const ffm_model *model, const void *scores, int32_t layer, ffm_result *result);

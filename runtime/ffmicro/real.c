@@ -9,7 +9,7 @@ static float times(float a, float b) {
     return product;
 }
 
-static float get(const ffm_tensor *tensor, const void *data, int32_t i) {
+float ffm_get(const ffm_tensor *tensor, const void *data, int32_t i) {
     if (tensor->type == FFM_FLOAT) return ((const float *)data)[i];
     const int32_t stored = tensor->type == FFM_INT8 ? ((const int8_t *)data)[i] : ((const uint8_t *)data)[i];
     return times((float)(stored - tensor->zero), tensor->scale);
@@ -33,7 +33,7 @@ static float mean_square(const ffm_tensor *tensor, const void *data, int32_t fir
         float row = 0.0f;
         for (int32_t x = 0; x < sides.x; x++) {
             for (int32_t c = 0; c < channels; c++) {
-                const float value = get(tensor, data, first + (y * tensor->width + x) * tensor->channels + c);
+                const float value = ffm_get(tensor, data, first + (y * tensor->width + x) * tensor->channels + c);
                 row += value * value;
             }
         }
@@ -53,7 +53,7 @@ void ffm_add_label(const ffm_add_label_op *op, const void *input, void *output, 
                 for (int32_t down = y * op->pool.y; down < (y + 1) * op->pool.y; down++) {
                     for (int32_t across = x * op->pool.x; across < (x + 1) * op->pool.x; across++) {
                         const int32_t at = down * row + across * channels + c;
-                        const float value = get(&op->input, input, at) + share[at];
+                        const float value = ffm_get(&op->input, input, at) + share[at];
                         if (value > largest) largest = value;
                     }
                 }
@@ -66,7 +66,7 @@ void ffm_add_label(const ffm_add_label_op *op, const void *input, void *output, 
 void ffm_affine(const ffm_affine_op *op, const void *input, void *output) {
     for (int32_t i = 0, size = ffm_size(&op->input); i < size;) {
         for (int32_t k = 0; k < op->period; k++, i++) {
-            put(&op->output, output, i, times(get(&op->input, input, i), op->gain[k]) + op->offset[k]);
+            put(&op->output, output, i, times(ffm_get(&op->input, input, i), op->gain[k]) + op->offset[k]);
         }
     }
 }
@@ -75,7 +75,7 @@ void ffm_normalize(const ffm_normalize_op *op, const void *input, void *output) 
     const ffm_pair sides = {op->input.height, op->input.width};
     const float root = sqrtf(mean_square(&op->input, input, 0, sides, op->input.channels) + NORM_EPSILON);
     for (int32_t i = 0, size = ffm_size(&op->input); i < size; i++) {
-        const float value = get(&op->input, input, i) / root;
+        const float value = ffm_get(&op->input, input, i) / root;
         put(&op->output, output, i, op->relu && value < 0.0f ? 0.0f : value);
     }
 }
@@ -103,13 +103,22 @@ void ffm_goodness(const ffm_plain_op *op, const void *input, void *output) {
     }
 }
 
+static float correction(const ffm_model *model, const ffm_linear_op *op, const void *input, int32_t o) {
+    const ffm_correction learned = ffm_correction_of(model, op);
+    const int32_t size = ffm_size(&op->input);
+    const int16_t *weights = learned.weights + o * size;
+    float sum = 0.0f;
+    for (int32_t i = 0; i < size; i++) sum += (float)weights[i] * (ffm_get(&op->input, input, i) - learned.mean[i]);
+    return op->step * sum + learned.bias[o];
+}
+
 void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, void *output) {
     const int32_t size = ffm_size(&op->input);
     const float *weights = op->weights;
-    (void)model;
     for (int32_t o = 0; o < op->output.channels; o++, weights += size + 1) {
         float sum = 0.0f;
-        for (int32_t i = 0; i < size; i++) sum += weights[i] * get(&op->input, input, i);
+        for (int32_t i = 0; i < size; i++) sum += weights[i] * ffm_get(&op->input, input, i);
+        if (model->level == FFM_READOUT && op->learned) sum += correction(model, op, input, o);
         put(&op->output, output, o, sum + weights[size]);
     }
 }
@@ -117,7 +126,7 @@ void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, vo
 void ffm_sum(const ffm_sum_op *op, const void *const *inputs, void *output) {
     for (int32_t i = 0, size = ffm_size(&op->output); i < size; i++) {
         float sum = 0.0f;
-        for (int32_t term = 0; term < op->count; term++) sum += get(&op->terms[term], inputs[term], i);
+        for (int32_t term = 0; term < op->count; term++) sum += ffm_get(&op->terms[term], inputs[term], i);
         put(&op->output, output, i, sum);
     }
 }

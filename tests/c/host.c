@@ -28,6 +28,41 @@ static ffm_model model;
 static uint8_t *memory; /* the arena, between two runs of GUARD bytes */
 static size_t memory_bytes;
 
+#ifdef FF_MODEL_SLOT_BYTES
+/* NOR flash: erasing sets bits, and programming clears them. The power fails after `work_left` operations, part of
+ * the way through the next. A request that real flash would refuse ends the program. */
+static uint8_t cells[2 * FF_MODEL_SLOT_BYTES + 1];
+static int32_t work_left, part_done; /* the latter in eighths */
+
+static uint32_t bytes_done(uint32_t offset, uint32_t bytes, uint32_t unit) {
+    if (offset % unit || bytes % unit || offset + bytes > 2 * FF_MODEL_SLOT_BYTES) abort();
+    return --work_left >= 0 ? bytes : work_left == -1 ? bytes * (uint32_t)part_done / 8 : 0;
+}
+
+static int erase_cells(void *context, uint32_t offset, uint32_t bytes) {
+    if (bytes != FF_MODEL_ERASE_BYTES) abort();
+    memset((uint8_t *)context + offset, 0xff, bytes_done(offset, bytes, FF_MODEL_ERASE_BYTES));
+    return work_left < 0;
+}
+
+static int program_cells(void *context, uint32_t offset, const void *data, uint32_t bytes) {
+    uint8_t *to = (uint8_t *)context + offset;
+    for (uint32_t i = 0, done = bytes_done(offset, bytes, FF_MODEL_PROGRAM_BYTES); i < done; i++) {
+        if (to[i] != 0xff) abort();
+        to[i] = ((const uint8_t *)data)[i];
+    }
+    return work_left < 0;
+}
+
+static int read_cells(void *context, uint32_t offset, void *data, uint32_t bytes) {
+    if (offset + bytes > 2 * FF_MODEL_SLOT_BYTES) abort();
+    memcpy(data, (uint8_t *)context + offset, bytes);
+    return 0;
+}
+
+static const ffm_flash flash = {erase_cells, program_cells, read_cells, cells};
+#endif
+
 static ffm_status with_result(ffm_status status, const ffm_result *result) {
     if (status != FFM_OK) return status;
     add(result->scores, 4 * FF_MODEL_OUTPUTS);
@@ -51,6 +86,26 @@ static ffm_status serve(int32_t command, int32_t a, int32_t b, const void *data)
     case 'p':
         tracing = b;
         return with_result(ff_model_predict(&model, data, (ffm_mode)a, &result), &result);
+#ifdef FF_MODEL_SLOT_BYTES
+#ifdef FF_MODEL_LABELS
+    case 's':
+        return ff_model_learn_stats(&model, data, a);
+    case 'r':
+        return ff_model_learn_readout(&model, data, a);
+#else
+    case 'r':
+        return ff_model_learn_readout(&model, data, (const float *)data + FF_MODEL_INPUT_SIZE);
+#endif
+    case 'w':
+        work_left = a, part_done = b;
+        return ff_model_save(&model, &flash);
+    case 'l':
+        return ff_model_load(&model, &flash);
+    case 'f':
+        memcpy(cells, data, (size_t)a);
+        add(cells, 2 * FF_MODEL_SLOT_BYTES);
+        return FFM_OK;
+#endif
     }
     abort();
 }

@@ -1,0 +1,101 @@
+/* Learned state in two flash slots. A save never touches the slot that holds the newest good state, and a state
+ * counts only if its CRC holds, so after a power cut at any moment a load finds the old state or the new one. */
+#include "learning.h"
+
+#define MAGIC 0x31534646u /* "FFS1" */
+#define CHUNK_BYTES 256u
+#define NONE 2u
+
+/* CRC-32, as in zlib. */
+static uint32_t crc_of(uint32_t crc, const uint8_t *data, uint32_t bytes) {
+    crc = ~crc;
+    for (uint32_t i = 0; i < bytes; i++) {
+        crc ^= data[i];
+        for (int bit = 0; bit < 8; bit++) crc = (crc >> 1) ^ (crc & 1 ? 0xedb88320u : 0);
+    }
+    return ~crc;
+}
+
+static uint32_t crc_of_state(const ffm_header *state, uint32_t bytes) {
+    return crc_of(0, (const uint8_t *)state + sizeof state->crc, bytes - (uint32_t)sizeof state->crc);
+}
+
+static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+/* FFM_OK if the slot holds a whole state of this model. */
+static ffm_status examine(const ffm_slots *slots, const ffm_flash *flash, uint32_t slot, ffm_header *header) {
+    const uint32_t start = slot * slots->slot_bytes;
+    uint8_t piece[32];
+    if (flash->read(flash->context, start, header, sizeof *header)) return FFM_FLASH_ERROR;
+    if (header->magic != MAGIC || header->bytes < sizeof *header) return FFM_NO_STATE;
+    const int ours = header->model[0] == slots->model[0] && header->model[1] == slots->model[1];
+    /* Another model's state may be longer than this model's slots, and then its CRC is out of reach. */
+    if (header->bytes > slots->slot_bytes) return ours || header->bytes >> 31 ? FFM_NO_STATE : FFM_OTHER_MODEL;
+    uint32_t crc = crc_of_state(header, sizeof *header);
+    for (uint32_t at = sizeof *header; at < header->bytes; at += sizeof piece) {
+        const uint32_t bytes = least(sizeof piece, header->bytes - at);
+        if (flash->read(flash->context, start + at, piece, bytes)) return FFM_FLASH_ERROR;
+        crc = crc_of(crc, piece, bytes);
+    }
+    return crc != header->crc ? FFM_NO_STATE : ours ? FFM_OK : FFM_OTHER_MODEL;
+}
+
+/* Find this model's newest state. Without one, `*newest` is NONE. */
+static ffm_status search(const ffm_slots *slots, const ffm_flash *flash, uint32_t *newest, ffm_header *found) {
+    ffm_status lacking = FFM_NO_STATE;
+    if (!flash || !flash->erase || !flash->program || !flash->read) return FFM_BAD_ARGUMENT;
+    *newest = NONE;
+    for (uint32_t slot = 0; slot < 2; slot++) {
+        ffm_header header;
+        const ffm_status status = examine(slots, flash, slot, &header);
+        if (status == FFM_FLASH_ERROR) return status;
+        if (status == FFM_OTHER_MODEL) lacking = status;
+        if (status == FFM_OK && (*newest == NONE || header.sequence > found->sequence)) *newest = slot, *found = header;
+    }
+    return *newest == NONE ? lacking : FFM_OK;
+}
+
+static uint32_t state_bytes(const ffm_model *model) {
+    return model->network->arena_bytes[model->level] - model->network->state_offset;
+}
+
+ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash) {
+    ffm_header old = {0};
+    uint32_t newest;
+    ffm_status status = ffm_can_learn(slots->network, model, FFM_STATS);
+    if (status != FFM_OK) return status;
+    if (ffm_tally_of(model)->seen) return FFM_PENDING;
+    status = search(slots, flash, &newest, &old);
+    if (status == FFM_FLASH_ERROR || status == FFM_BAD_ARGUMENT) return status;
+
+    ffm_header *state = ffm_header_of(model);
+    const uint32_t bytes = state_bytes(model), slot = newest == 0, start = slot * slots->slot_bytes;
+    const uint32_t chunk = (CHUNK_BYTES + slots->program_bytes - 1) / slots->program_bytes * slots->program_bytes;
+
+    *state = (ffm_header){0, MAGIC, {slots->model[0], slots->model[1]}, old.sequence + 1, bytes, state->samples};
+    state->crc = crc_of_state(state, bytes);
+    for (uint32_t at = 0; at < bytes; at += slots->erase_bytes) {
+        if (flash->erase(flash->context, start + at, slots->erase_bytes)) return FFM_FLASH_ERROR;
+    }
+    for (uint32_t at = 0; at < bytes; at += chunk) {
+        const uint8_t *data = (const uint8_t *)state + at;
+        if (flash->program(flash->context, start + at, data, least(chunk, bytes - at))) return FFM_FLASH_ERROR;
+    }
+    /* Worn flash can take a write without complaint, and not keep it. */
+    return examine(slots, flash, slot, &old) == FFM_OK && old.crc == state->crc ? FFM_OK : FFM_FLASH_ERROR;
+}
+
+ffm_status ffm_load(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash) {
+    ffm_header found = {0};
+    uint32_t newest = NONE;
+    ffm_status status = ffm_can_learn(slots->network, model, FFM_STATS);
+    if (status == FFM_OK) status = search(slots, flash, &newest, &found);
+    if (status != FFM_OK) return status;
+    if (found.bytes > state_bytes(model)) return FFM_BAD_ARENA;
+
+    ffm_forget(model); /* the state of a lower level fills only the start */
+    const int failed = flash->read(flash->context, newest * slots->slot_bytes, model->state, found.bytes);
+    if (!failed && crc_of_state(ffm_header_of(model), found.bytes) == found.crc) return FFM_OK;
+    ffm_forget(model);
+    return FFM_FLASH_ERROR;
+}
