@@ -23,7 +23,7 @@ FIRST_ANSWER = """
 import sys
 sys.path.insert(0, sys.argv[1])
 import numpy, ffruntime
-model = ffruntime.load(sys.argv[2], engine=sys.argv[3], threads=int(sys.argv[4]))
+model = ffruntime.load(sys.argv[2], engine=sys.argv[3], threads=int(sys.argv[4]), state=sys.argv[5])
 model.predict(numpy.zeros(model.preprocessing.shape, model.preprocessing.dtype))
 from ffruntime.resident import peak_resident_bytes
 print(peak_resident_bytes(), flush=True)
@@ -60,9 +60,9 @@ def measure(model: Model, samples: Optional[np.ndarray] = None, runs: int = 1000
         session = open_session(model.engine, bundle, layer_stem(number), model.threads)
         layers.append(_time(session, [feeds], runs))
         feeds = feeds | session(feeds)
-    in_mode = partial(Model, bundle.folder, engine=model.engine, threads=model.threads)
+    in_mode = partial(Model, model.state.export, engine=model.engine, threads=model.threads, state=model.state.root)
     modes = {mode: _time(in_mode(mode).predict, list(x), runs) for mode in network.modes}
-    arguments = (Path(__file__).parents[1], bundle.folder, model.engine, model.threads)
+    arguments = (Path(__file__).parents[1], model.state.export, model.engine, model.threads, model.state.root)
     start = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, "-B", "-c", FIRST_ANSWER, *map(str, arguments)], stdout=subprocess.PIPE

@@ -1,8 +1,9 @@
 """A bundle, ready to predict."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Optional, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from ffruntime.bundle import Bundle, segment_stem
 from ffruntime.engines import Session, choose_engine, open_session
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, check_mode
+from ffruntime.state import State
+
+if TYPE_CHECKING:
+    from ffruntime.store import Update
 
 Stages = list[tuple[Session, float, int]]  # a segment, the confidence that ends the run there, and its last layer
 
@@ -34,19 +39,16 @@ class Model:
         threads: int = 1,
         color: str = "rgb",
         min_confidence: float = 0.0,
+        state: Union[str, Path, None] = None,
     ) -> None:
         if color not in ("rgb", "bgr"):
             raise OptionError(f"There is no color order {color!r}. Use 'rgb', or 'bgr' for OpenCV frames.")
         if threads < 1 or not 0 <= min_confidence <= 1:
             raise OptionError("Give at least 1 thread, and a minimum confidence from 0 to 1.")
-        self.bundle = Bundle.open(Path(path))
-        check_mode(mode, self.bundle.manifest.modes)
-        self.mode, self.engine = mode, choose_engine(self.bundle, engine)
-        self.threads, self.color, self.min_confidence = threads, color, min_confidence
-        self.preprocessing, self.task = self.bundle.manifest.preprocessing, self.bundle.manifest.task
-        self.labels = self.task.labels
-        self._stages = self._open_stages(threads)
-        self._workers: list[Stages] = []
+        self.mode, self.threads, self.color, self.min_confidence = mode, threads, color, min_confidence
+        self._engine_asked = engine
+        self.state = State(Path(path).absolute(), None if state is None else Path(state).absolute())
+        self._adopt(*self.state.live())
 
     def predict(self, sample: Any) -> Result:
         """The answer for one raw sample. A frame of any size is resized as in training."""
@@ -60,6 +62,37 @@ class Model:
         """For samples that `ffruntime.data` has read, which are RGB whatever the camera's color order."""
         return self._answer_all(x, "rgb")
 
+    def finetune(self, frames: Any, labels: Any = None, **options: Any) -> "Update":
+        """Learn from raw samples, with or without labels, and predict with the result if it is kept.
+
+        The options are those of `ffrun finetune`: level, layers, memory (in bytes), dry_run and force.
+        """
+        from ffruntime.data import samples_from
+        from ffruntime.learn.update import Options, finetune
+
+        read = partial(samples_from, frames, labels, self.preprocessing, self.task, self.color)
+        update = finetune(self.state, read, Options(**options), self.engine)
+        self.reload()
+        return update
+
+    def reload(self) -> bool:
+        """Adopt the live generation, and say whether it is another. Other threads may go on predicting meanwhile."""
+        self.state = State(self.state.export, self.state.root)
+        generation, bundle = self.state.live()
+        changed = (generation, bundle.manifest) != (self.generation, self.bundle.manifest)
+        if changed:
+            self._adopt(generation, bundle)
+        return changed
+
+    def _adopt(self, generation: int, bundle: Bundle) -> None:
+        check_mode(self.mode, bundle.manifest.modes)
+        self.engine = choose_engine(bundle, self._engine_asked)
+        self._stages = self._open_stages(bundle, self.threads)
+        self.generation, self.bundle = generation, bundle
+        self.preprocessing, self.task = bundle.manifest.preprocessing, bundle.manifest.task
+        self.labels = self.task.labels
+        self._workers: list[Stages] = []
+
     def _answer_all(self, samples: Any, color: str) -> list[Result]:
         def answer(stages: Stages, rows: range) -> list[Result]:
             parts = (samples[start : min(start + 256, rows.stop)] for start in rows[::256])
@@ -67,17 +100,16 @@ class Model:
 
         if self.threads == 1 or len(samples) < 2 * self.threads:
             return answer(self._stages, range(len(samples)))
-        self._workers = self._workers or [self._open_stages(1) for _ in range(self.threads)]
+        workers = self._workers  # `reload` starts another list
+        workers[:] = workers or [self._open_stages(self.bundle, 1) for _ in range(self.threads)]
         bounds = np.linspace(0, len(samples), self.threads + 1).astype(int)
         with ThreadPoolExecutor(self.threads) as pool:
-            return [
-                result for part in pool.map(answer, self._workers, map(range, bounds, bounds[1:])) for result in part
-            ]
+            return [result for part in pool.map(answer, workers, map(range, bounds, bounds[1:])) for result in part]
 
-    def _open_stages(self, threads: int) -> Stages:
-        exits = enumerate(self.bundle.manifest.modes[self.mode].exits)
+    def _open_stages(self, bundle: Bundle, threads: int) -> Stages:
+        exits = enumerate(bundle.manifest.modes[self.mode].exits)
         return [
-            (open_session(self.engine, self.bundle, segment_stem(self.mode, i), threads), e.threshold, e.layer)
+            (open_session(self.engine, bundle, segment_stem(self.mode, i), threads), e.threshold, e.layer)
             for i, e in exits
         ]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ffruntime.commands import bundle_argument, engine_option, mode_option, threads_option
+from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option, threads_option
 from ffruntime.console import Command, json_option, print_json, print_table
 from ffruntime.data import load_samples
 from ffruntime.evaluate import evaluate
@@ -20,6 +20,7 @@ from ffruntime.units import COUNTS, show
 @mode_option
 @engine_option
 @threads_option
+@state_option
 @json_option
 def command(bundle: Path, data: str, as_json: bool, **options: Any) -> None:
     """Measure the error on DATA: on its test split, if it has one."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ffruntime.commands import bundle_argument, engine_option, mode_option, threads_option
+from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option, threads_option
 from ffruntime.console import Command, harmless, json_option, message_of, print_json
 from ffruntime.data import read_inputs
 from ffruntime.errors import FFError
@@ -21,6 +21,7 @@ from ffruntime.model import Model, Result
 @mode_option
 @engine_option
 @threads_option
+@state_option
 @click.option(
     "--min-confidence", type=click.FloatRange(0, 1), default=0.0, metavar="P", help="Below it, give no label."
 )

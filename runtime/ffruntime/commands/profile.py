@@ -5,7 +5,7 @@ from typing import Any, Optional
 
 import click
 
-from ffruntime.commands import bundle_argument, engine_option, threads_option
+from ffruntime.commands import bundle_argument, engine_option, state_option, threads_option
 from ffruntime.console import Command, json_option, print_json, print_table
 from ffruntime.data import load_samples
 from ffruntime.measure import measure
@@ -20,6 +20,7 @@ from ffruntime.units import BYTES, MILLISECONDS, show
 @click.option("--runs", type=click.IntRange(min=1), default=1000, show_default=True, help="Per layer and per mode.")
 @engine_option
 @threads_option
+@state_option
 @json_option
 def command(bundle: Path, data: Optional[str], runs: int, as_json: bool, **options: Any) -> None:
     """Measure latency per layer and mode, start-up time and peak memory, on this machine."""

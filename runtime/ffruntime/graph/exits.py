@@ -49,12 +49,16 @@ def choose_modes(network: Network, plans: Mapping[str, Plan], outputs: Outputs, 
 
 
 def tune(network: Network, mode: Mode, outputs: Outputs, y: np.ndarray) -> Mode:
-    """The mode with thresholds and figures that suit this data. An exit that does not pay gets the threshold NEVER."""
+    """The mode with thresholds and figures that suit this data. An exit that does not pay gets the threshold NEVER.
+
+    No threshold ends up below the one that `mode` has.
+    """
     answers = np.stack([answer(network, stop, outputs) for stop in mode.exits])  # [exits, samples, outputs]
     if not network.task.classifies:
         return replace(mode, error=error_of(answers[-1], y))
     stops = _Stops(network, mode, answers, y)
     options = [stops.cheapest(price) for price in np.geomspace(1, 3000, 24)] if len(mode.exits) > 1 else []
+    options = [[max(value, stop.threshold) for value, stop in zip(option, mode.exits)] for option in options]
     options.append([NEVER] * (len(mode.exits) - 1) + [0.0])
     thresholds = min((option for option in options if stops.is_tolerable(option)), key=stops.cost)
     taken = stops.taken(thresholds)

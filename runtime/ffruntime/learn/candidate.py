@@ -1,6 +1,6 @@
 """A network that is being changed: one layer at a time in float, the others as they are on the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,11 +8,12 @@ import numpy as np
 
 from ffruntime.bundle import Bundle, layer_stem
 from ffruntime.engines import Session, open_session
-from ffruntime.graph.network import Network
-from ffruntime.graph.ops import Arrays
+from ffruntime.graph.network import Network, tensor_name
+from ffruntime.graph.ops import Arrays, Conv, Linear
 from ffruntime.graph.quantize import Ranges, dequantize, int8_tensors, quantize
 from ffruntime.slots import patch
 
+ROLES = ("weight", "bias")
 WIDEST_MARGIN = 3.0  # a few samples miss the extremes, so a range may stay this much wider than what they show
 
 
@@ -27,7 +28,7 @@ class _Patched(Bundle):
         return self.changed
 
     def read(self, name: str) -> bytes:
-        return patch(super().read(name), self.manifest.files[name].slots, self.changed.arrays)
+        return patch(super().read(name), self.manifest.files[name].slots, self.graphs[name.rpartition(".")[0]].arrays)
 
 
 def layer_session(engine: str, bundle: Bundle, network: Network, number: int) -> Session:
@@ -44,12 +45,39 @@ def with_layer(network: Network, number: int, arrays: Arrays, seen: Ranges) -> N
     if network.precision == "float":
         return replace(network, arrays=arrays)
     ranges = {name: _covering(old, seen[name]) for name, old in _ranges(network, number).items()}
+    activity, old = tensor_name(number, "activity"), _ranges(network, number)
     network = replace(network, arrays=quantize(replace(_only(network, number), arrays=arrays), ranges).arrays)
-    if number == len(network.layers):
+    if number == len(network.layers) or _ranges(network, number)[activity] == old[activity]:
         return network
     # The next layer's integer bias is in units of this layer's scale.
     following = replace(_only(network, number + 1), arrays=in_float(network, number + 1))
     return replace(network, arrays=quantize(following, _ranges(network, number + 1)).arrays)
+
+
+def blend(networks: Sequence[Network], shares: Sequence[float]) -> Network:
+    """The weighted mean of networks that descend from one another, a layer at a time, with ranges that hold them all."""
+    result = networks[0]
+    for number, layer in enumerate(result.layers, 1):
+        names = [f"{op.output}.{role}" for op in layer.ops if isinstance(op, (Conv, Linear)) for role in ROLES]
+        moved = [
+            name for name in names if any(other.arrays[name] is not networks[0].arrays[name] for other in networks)
+        ]
+        body_moved = any(name.startswith(convolution(result, number).output) for name in moved)
+        mean = dict.fromkeys(moved, np.float32(0))
+        for network, share in zip(networks, shares):
+            arrays = in_float(network, number) if body_moved else network.arrays
+            mean = {name: total + np.float32(share) * arrays[name] for name, total in mean.items()}
+        if body_moved:
+            each = [_ranges(network, number) for network in networks]
+            ranges = {name: (min(one[name][0] for one in each), max(one[name][1] for one in each)) for name in each[0]}
+            result = with_layer(result, number, in_float(result, number) | mean, ranges)
+        else:
+            result = replace(result, arrays={**result.arrays, **mean})
+    return result
+
+
+def convolution(network: Network, number: int) -> Conv:
+    return next(op for op in network.layers[number - 1].ops if isinstance(op, Conv))
 
 
 def _only(network: Network, number: int) -> Network:
@@ -58,7 +86,7 @@ def _only(network: Network, number: int) -> Network:
 
 def _ranges(network: Network, number: int) -> Mapping[str, tuple[float, float]]:
     ranges = {}
-    for name in int8_tensors(_only(network, number)):
+    for name in int8_tensors(_only(network, number)) if network.precision == "int8" else ():
         scale, zero = float(network.arrays[f"{name}.scale"][0]), int(network.arrays[f"{name}.zero_point"][0])
         ranges[name] = (-128 - zero) * scale, (127 - zero) * scale
     return ranges

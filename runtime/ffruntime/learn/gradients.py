@@ -23,15 +23,15 @@ class Tape:
                 self._convolve(op, inputs[0]) if isinstance(op, ops.Conv) else apply(op, inputs, arrays)
             )
 
-    def backward(self, seeds: Mapping[str, np.ndarray]) -> Tensors:
-        """The gradient of each weight and bias, given that of some tensors."""
+    def backward(self, seeds: Mapping[str, np.ndarray], until: str = "") -> Tensors:
+        """The gradient of each weight and bias, given that of some tensors. It goes no further back than `until`."""
         pending, found = dict(seeds), {}
         for op in reversed(self.steps):
-            if op.output not in pending:
+            if op.output not in pending or op.output == until:
                 continue
             gradient, source = pending.pop(op.output), op.inputs[0]
-            if isinstance(op, (ops.Conv, ops.AddLabel)) or (isinstance(op, ops.Normalize) and op.relu):
-                gradient = gradient * (self.tensors[op.output] > 0) if getattr(op, "relu", True) else gradient
+            if isinstance(op, ops.AddLabel) or (isinstance(op, (ops.Conv, ops.Normalize)) and op.relu):
+                gradient = gradient * (self.tensors[op.output] > 0)
             if isinstance(op, ops.Conv):
                 return found | self._of_kernel(op, gradient)
             if isinstance(op, ops.Linear):

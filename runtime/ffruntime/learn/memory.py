@@ -1,16 +1,16 @@
 """How much RAM each level of learning takes, beside what predicting takes."""
 
-import math
 from typing import Optional
 
-from ffruntime.errors import OptionError
+import numpy as np
+
 from ffruntime.graph.network import Network
 from ffruntime.graph.ops import Conv, Linear
-from ffruntime.units import BYTES, show
 
 STATS, READOUT, LAYERS = LEVELS = ("stats", "readout", "layers")
 BATCH = 8
 FLOAT = 4
+MATRICES = 28  # matching a covariance holds 14 of its size, in float64
 
 
 def training_bytes(network: Network, batch: int = BATCH) -> dict[str, tuple[int, ...]]:
@@ -33,14 +33,6 @@ def batch_within(network: Network, level: str, number: int, cap: Optional[float]
     return next(fitting, 0)
 
 
-def too_little(network: Network, level: str, numbers: tuple[int, ...], cap: float) -> OptionError:
-    need, number = max((_layer_bytes(network, number, 1)[level], number) for number in numbers)
-    return OptionError(
-        f"The level {level} needs {show(math.ceil(need / 1024) * 1024, BYTES)} for layer {number}, and --memory gives {show(cap, BYTES)}. "
-        "Raise it, or pick other layers with --layers."
-    )
-
-
 def _layer_bytes(network: Network, number: int, batch: int) -> dict[str, int]:
     graph, layer = network.layer_graph(number), network.layers[number - 1]
     conv = next(op for op in layer.ops if isinstance(op, Conv))
@@ -51,10 +43,11 @@ def _layer_bytes(network: Network, number: int, batch: int) -> dict[str, int]:
     linears = [op for op in layer.ops if isinstance(op, Linear)]
     readouts = sum(op.array(graph.arrays, "weight").size for op in linears)
     features = sum(graph.extents[op.inputs[0]].size for op in linears)
+    covariance = np.size(graph.arrays.get(f"{conv.output}.covariance", ()))
     rows = batch * (2 if network.takes_labels else 1)
     forward = rows * (patches + unpooled + 2 * tensors)
     return {
-        STATS: FLOAT * (3 * weight.size + forward),
+        STATS: FLOAT * (3 * weight.size + max(forward, MATRICES * covariance)),
         READOUT: FLOAT * (3 * readouts + tensors + 2 * batch * features),
         LAYERS: FLOAT * (4 * (weight.size + readouts) + forward + rows * (unpooled * 3 // 2 + tensors)),
     }

@@ -1,0 +1,74 @@
+"""ffrun finetune"""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, Optional
+
+import click
+
+from ffruntime.commands import bundle_argument, engine_option, state_option
+from ffruntime.console import Command, Quantity, harmless, json_option, print_json, print_table
+from ffruntime.data import load_samples
+from ffruntime.learn.memory import LEVELS
+from ffruntime.learn.options import Options, parse_layers
+from ffruntime.learn.update import finetune
+from ffruntime.manifest import read_manifest
+from ffruntime.records import to_plain
+from ffruntime.state import State, name_of
+from ffruntime.store import Update
+from ffruntime.units import BYTES
+
+
+@click.command("finetune", cls=Command)
+@bundle_argument
+@click.argument("data")
+@click.option(
+    "--level",
+    type=click.Choice(LEVELS),
+    multiple=True,
+    help="Only this; repeat it to combine levels. By default, whichever validate best.",
+)
+@click.option("--layers", metavar="LIST", help="Change only these, counting from 1: 4,5 or 3-5.")
+@click.option(
+    "--memory", type=Quantity(BYTES), metavar="SIZE", help="The most RAM for the layer that is learning, such as 2MB."
+)
+@click.option("--dry-run", is_flag=True, help="Do the work and report, but keep nothing.")
+@click.option("--force", is_flag=True, help="Keep the update even if the checks advise against it.")
+@engine_option
+@state_option
+@json_option
+def command(
+    bundle: Path,
+    data: str,
+    layers: Optional[str],
+    engine: Optional[str],
+    state: Optional[Path],
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Learn from DATA, with or without labels, and make the result live if it passes the checks.
+
+    An update that is declined leaves the model as it was, gives the reason, and is not an error.
+    """
+    manifest, asked = read_manifest(bundle), Options(layers=None if layers is None else parse_layers(layers), **options)
+    read = partial(load_samples, data, manifest.preprocessing, manifest.task, split="train")
+    update = finetune(State(bundle, state), read, asked, engine, _show_progress if sys.stderr.isatty() else None)
+    if as_json:
+        print_json(to_plain(update))
+    else:
+        _print_update(update, "error, %" if manifest.task.classifies else "RMSE")
+
+
+def _show_progress(done: int, parts: int) -> None:
+    click.echo(f"\rLearning [{'#' * (30 * done // parts):-<30}]", nl=done == parts, err=True)
+
+
+def _print_update(update: Update, figure: str) -> None:
+    if update.tried:
+        rows = {"as it was": update.error_before, **update.tried}
+        print_table(["", f"held-out {figure}"], [[name, f"{error:.3g}"] for name, error in rows.items()])
+    elif update.levels and update.confidence_after is not None:
+        click.echo(f"Mean confidence went from {update.confidence_before:.2f} to {update.confidence_after:.2f}.")
+    verdict = "Kept" if update.kept else "Would keep" if update.levels else "Declined"
+    click.echo(f"{verdict}: {harmless(update.reason)}\nLive: {name_of(update.generation)}.")

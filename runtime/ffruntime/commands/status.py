@@ -1,0 +1,59 @@
+"""ffrun status"""
+
+from pathlib import Path
+from typing import Optional
+
+import click
+
+from ffruntime.commands import bundle_argument, state_option
+from ffruntime.console import Command, harmless, json_option, print_json, print_table
+from ffruntime.records import to_plain
+from ffruntime.state import State, name_of
+from ffruntime.status import Generation, status_of
+from ffruntime.units import BYTES, show
+
+
+@click.command("status", cls=Command)
+@bundle_argument
+@state_option
+@json_option
+def command(bundle: Path, state: Optional[Path], as_json: bool) -> None:
+    """Show the generations, what each update changed, and the live files."""
+    status = status_of(State(bundle, state))
+    if as_json:
+        print_json(to_plain(status))
+        return
+    if status.generations:
+        header = ["generation", "from", "time (UTC)", "samples", "levels", "layers", "error", "confidence", "size"]
+        print_table(header, list(map(_row, status.generations)))
+    lines = [f"Live: {name_of(status.generation)} of model {status.model_id}."]
+    lines += [f"  {file}" for file in status.files if str(Path(file).parent) == status.folder]
+    lines.append(f"  {Path(status.folder, 'layers')}/")
+    if status.stream:
+        lines.append(f"What the stream has learned is in {status.stream}. `ffrun rollback --to 0` removes it.")
+    lines += [
+        f"Set aside, since another export learned it: {folder}. It can be deleted." for folder in status.set_aside
+    ]
+    click.echo("\n".join(map(harmless, lines)))
+
+
+def _row(generation: Generation) -> list[object]:
+    name = f"{generation.generation}{' (live)' * generation.live}{' (damaged)' * generation.damaged}"
+    update, size = generation.update, show(generation.bytes, BYTES)
+    if update is None:
+        return [name, *"-" * 7, size]
+    return [
+        name,
+        update.parent,
+        update.time[:16].replace("T", " "),
+        update.samples,
+        "+".join(update.levels),
+        ",".join(map(str, update.layers)),
+        _change(update.error_before, update.error_after),
+        _change(update.confidence_before, update.confidence_after),
+        size,
+    ]
+
+
+def _change(before: Optional[float], after: Optional[float]) -> str:
+    return "-" if before is None else f"{before:.3g} -> {after:.3g}"

@@ -1,0 +1,117 @@
+"""The levels `readout` and `layers`: gradient descent in steps of a set length, which needs no optimiser state."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ffruntime.graph.network import Network, tensor_name
+from ffruntime.graph.ops import Linear
+from ffruntime.learn.candidate import in_float, with_layer
+from ffruntime.learn.gradients import Tape, Tensors
+from ffruntime.learn.losses import Targets, local_gradients, tensors_read
+from ffruntime.learn.memory import BATCH, LAYERS, READOUT
+from ffruntime.learn.shelf import in_batches
+from ffruntime.learn.stats import seen_ranges
+from ffruntime.learn.walk import CONTRASTED, NEUTRAL, Walk
+
+# The length of the first step, as a share of the weights' norm, at a batch of 8. It falls to zero.
+LAYER_RATE, READOUT_RATE = 0.015, 0.015
+FEWEST_SEEN = 400
+
+
+class LayerTrainer:
+    """One layer in float, learning from its own loss."""
+
+    def __init__(self, network: Network, number: int) -> None:
+        loss = network.layers[number - 1].loss
+        assert loss is not None
+        self.network, self.number, self.arrays = network, number, in_float(network, number)
+        self._ops = network.graph(tensors_read(loss, number), "given", [tensor_name(number - 1, "activity")]).ops
+        self._norms: dict[str, float] = {}
+        self._random = np.random.default_rng(number)
+
+    def gradients(self, feeds: Tensors, targets: Targets) -> Tensors:
+        return local_gradients(self.network, self.number, Tape(self._ops, self.arrays, feeds), targets, self._random)
+
+    def step(self, feeds: Tensors, targets: Targets, rate: float) -> None:
+        gradients = self.gradients(feeds, targets)
+        for output in {name.rpartition(".")[0] for name in gradients}:
+            if output not in self._norms:
+                self._norms[output] = _norm(self.arrays[f"{output}.weight"])
+            _descend(
+                self.arrays,
+                output,
+                gradients[f"{output}.weight"],
+                gradients[f"{output}.bias"],
+                rate * self._norms[output],
+            )
+
+
+def train_layer(network: Network, walk: Walk, targets: Targets, rows: np.ndarray) -> Network:
+    trainer, roles = LayerTrainer(network, walk.number), CONTRASTED if network.takes_labels else NEUTRAL
+    for batch, pace in _schedule(rows, walk.workshop.batch(LAYERS, walk.number)):
+        trainer.step(walk.feeds(network, batch, roles), targets[batch], LAYER_RATE * pace)
+    return with_layer(network, walk.number, trainer.arrays, seen_ranges(network, walk, trainer.arrays, most=100))
+
+
+def readouts_of(network: Network) -> dict[Linear, int]:
+    """The linear maps to `scores` that some mode uses, each with its layer."""
+    terms = {term for mode in network.modes.values() for stop in mode.exits for term in stop.terms}
+    return {
+        op: number
+        for number, layer in enumerate(network.layers, 1)
+        for op in layer.ops
+        if isinstance(op, Linear) and op.output in terms and op.output == tensor_name(number, "scores")
+    }
+
+
+def train_readouts(
+    network: Network, walk: Walk, targets: Targets, rows: np.ndarray, numbers: Collection[int]
+) -> Network:
+    """Each readout learns from the answer that it is part of: the sum of the terms of the last exit that uses it."""
+    arrays, readouts = dict(network.arrays), readouts_of(network)
+    by_name = {op.output: op for op in readouts}
+    exits = [stop for mode in reversed(network.modes.values()) for stop in mode.exits]
+    answers = {term: stop for stop in exits for term in stop.terms if term in by_name}
+    for stop in dict.fromkeys(answers.values()):
+        terms = [by_name[term] for term in stop.terms]
+        learners = [op for op in terms if answers[op.output] == stop and readouts[op] in numbers]
+        if not learners:
+            continue
+        # Features share a large mean, which would take up every step if it were left in.
+        means = {
+            op: sum(walk.features[op][part].sum(axis=0) for part in in_batches(rows, BATCH)) / len(rows)
+            for op in learners
+        }
+        norms = {op: _norm(op.array(arrays, "weight")) for op in learners}
+        for batch, pace in _schedule(rows, min(walk.workshop.batch(READOUT, readouts[op]) for op in terms)):
+            features = {op: walk.features[op][batch] for op in terms}
+            total = sum(x @ op.array(arrays, "weight").T + op.array(arrays, "bias") for op, x in features.items())
+            gradient = targets[batch].gradient(total * np.float32(stop.gain))
+            for op in learners:
+                of_weight = gradient.T @ (features[op] - means[op])
+                of_bias = gradient.sum(axis=0) - of_weight @ means[op]
+                _descend(arrays, op.output, of_weight, of_bias, READOUT_RATE * pace * norms[op])
+    return replace(network, arrays=arrays)
+
+
+def _schedule(rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, float]]:
+    """Shuffled batches, each with the share of the full rate that it gets."""
+    random = np.random.default_rng(0)
+    order = np.concatenate([random.permutation(rows) for _ in range(math.ceil(FEWEST_SEEN / len(rows)))])
+    for index, batch in enumerate(in_batches(order, size)):
+        yield batch, math.sqrt(len(batch) / BATCH) * (1 - index * size / len(order))
+
+
+def _descend(arrays: Tensors, output: str, of_weight: np.ndarray, of_bias: np.ndarray, length: float) -> None:
+    """A step of `length`. `of_weight` becomes the new weights, which saves a copy and leaves the old ones alone."""
+    factor = -length / (_norm(of_weight) + 1e-12)
+    of_weight *= factor
+    of_weight += arrays[f"{output}.weight"]
+    arrays[f"{output}.weight"], arrays[f"{output}.bias"] = of_weight, arrays[f"{output}.bias"] + factor * of_bias
+
+
+def _norm(array: np.ndarray) -> float:
+    return math.sqrt(np.vdot(array, array))

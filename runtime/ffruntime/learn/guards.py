@@ -1,0 +1,127 @@
+"""The reasons not to keep an update. Each check gives one, or None."""
+
+import math
+from dataclasses import dataclass
+from typing import Optional
+
+import numpy as np
+
+from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.learn.lesson import Lesson
+from ffruntime.learn.novelty import Novelty
+from ffruntime.learn.trial import Trial, mix_of
+from ffruntime.preprocess import quoted
+
+FEWEST_SAMPLES = 8
+LEAST_VARIETY = 0.05
+LEAST_COVERAGE = 0.7  # of the classes, by their share in training
+EXCESS_MISTAKES = 0.25
+CONFIDENCE_DROP = 0.08  # real shifts lose less than this to `stats`, and a single class far more
+LEAST_CONFIDENCE = 0.62  # from guessing at 0 to that of training at 1
+LEAST_GAIN = 0.01
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Where the samples come from, as far as can be told."""
+
+    before: Trial  # of the live generation
+    novelty: Novelty
+    seen: int  # how many samples like these earlier updates have learned from
+    changed: bool  # whether they are unlike the training data
+
+    @classmethod
+    def of(cls, before: Trial, novelty: Novelty) -> "Situation":
+        seen = novelty.seen_before(before.network)
+        return cls(before, novelty, seen, bool(seen) or not novelty.is_like_training or _hesitates(before))
+
+    @property
+    def is_new(self) -> bool:
+        return self.changed and not self.seen
+
+    @property
+    def weight(self) -> float:
+        """The say that these samples have against what is already known."""
+        return self.novelty.count / (self.novelty.count + (self.seen or (2 if self.changed else 1000)))
+
+    @property
+    def caution(self) -> float:
+        """By how many standard errors a gain must stand out. The more there is to lose, the more."""
+        return 0.5 if self.is_new else 1.5 if self.changed else 2.5
+
+
+def against_lesson(lesson: Lesson, network: Network) -> Optional[str]:
+    if len(lesson) < FEWEST_SAMPLES:
+        rest = f", once {lesson.left_out} blank or repeated ones are left out," if lesson.left_out else ""
+        return f"{len(lesson)} samples{rest} are too few to check an update on. Give at least {FEWEST_SAMPLES}."
+    if network.task.classifies and lesson.y is not None and len(np.unique(lesson.y)) == 1:
+        label = quoted([network.task.labels[lesson.y[0]]])
+        return f"Every sample is a {label}, so nothing shows what the other classes would lose. Add some of those."
+    return None
+
+
+def against_samples(situation: Situation) -> Optional[str]:
+    before, network = situation.before, situation.before.network
+    if situation.novelty.variety < LEAST_VARIETY:
+        return "The samples hardly differ, as from a covered or still sensor. Give samples of different things."
+    if before.y is None or not network.task.classifies or situation.is_new:
+        return None
+    count, wrong, usual = len(before.y), int(before.wrong.sum()), network.modes[ONE_PASS].error / 100
+    if wrong == count or wrong / count > usual + max(EXCESS_MISTAKES, 2.5 * math.sqrt(usual * (1 - usual) / count)):
+        return (
+            f"The model gets {wrong} of these {count} wrong, though they look like data on which it errs {usual:.0%} of "
+            "the time. Check the labels; if they are corrections, add samples that it got right."
+        )
+    if not situation.changed and wrong < 5:
+        return f"The model already gets {count - wrong} of these {count} right, and they look like its training data."
+    if not situation.changed and not covers_classes(network, before.y):
+        return "The samples look like the training data, but lack too many classes to check an update on. Add those."
+    return None
+
+
+def against_unlabelled(situation: Situation, after: Trial, export: Network) -> Optional[str]:
+    was, now, usual = situation.before.confidence, after.confidence, export.modes[ONE_PASS].confidence
+    if was is None or now is None or usual is None:
+        return None
+    if now < was - CONFIDENCE_DROP:
+        return f"Confidence would fall from {was:.2f} to {now:.2f}, as it does when few classes are present. Give a mix of them."
+    guess = 1 / export.task.outputs
+    if now + max(now - was, 0) - guess < LEAST_CONFIDENCE * (usual - guess):
+        return f"Confidence would be {now:.2f}, against {usual:.2f} in training: the change is too great. Give labels."
+    return None
+
+
+def against_labelled(situation: Situation, after: Trial) -> Optional[str]:
+    before = situation.before
+    if not _beats_chance(after):
+        return "Even after learning, the answers match the labels little better than chance. Check the labels."
+    gain = after.gain_over(before, 0 if situation.is_new else situation.caution)
+    if not after.levels or gain < LEAST_GAIN * (1 if before.network.task.classifies else before.losses.mean()):
+        return "Nothing that was tried does clearly better on held-out samples. More samples may help."
+    if not situation.changed and before.network.task.classifies:
+        fixed, broken = int((before.wrong & ~after.wrong).sum()), int((after.wrong & ~before.wrong).sum())
+        if fixed - broken <= 2 * math.sqrt(fixed + broken):
+            return f"It would fix {fixed} held-out samples and break {broken}, which could be chance. More samples may help."
+    return None
+
+
+def covers_classes(network: Network, y: np.ndarray) -> bool:
+    return bool(network.arrays["class.share"][mix_of(network, y) > 0].sum() >= LEAST_COVERAGE)
+
+
+def _hesitates(trial: Trial) -> bool:
+    """Whether the model is unsure even where it is right. A turned camera does that; picking out mistakes does not."""
+    usual = trial.network.modes[ONE_PASS].confidence
+    if trial.y is None or usual is None or (~trial.wrong).sum() < FEWEST_SAMPLES:
+        return False
+    confidences = trial.answers.max(axis=1)[~trial.wrong]
+    return bool(confidences.mean() + 2.5 * confidences.std() / math.sqrt(len(confidences)) < usual - 0.03)
+
+
+def _beats_chance(trial: Trial) -> bool:
+    assert trial.y is not None
+    if not trial.network.task.classifies:
+        return bool(np.square(trial.answers - trial.y).mean() < 0.9 * trial.y.var(axis=0).mean())
+    count, chance = len(trial.y), float(trial.predicted_mix @ mix_of(trial.network, trial.y))
+    margin = min(3.5, math.sqrt(count) / 2) * math.sqrt(chance * (1 - chance) / count)
+    return bool(1 - trial.wrong.mean() > chance + margin)

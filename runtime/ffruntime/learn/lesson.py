@@ -1,0 +1,84 @@
+"""The samples of one update: those worth learning from, their shifted copies, and folds to validate on."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Optional
+
+import numpy as np
+
+from ffruntime.data import Samples
+from ffruntime.graph.network import Network
+from ffruntime.learn.shelf import Shelf, in_batches
+from ffruntime.learn.walk import Workshop
+
+FOLDS = 3
+MOST_JUDGED = 1000  # statistics and validation gain little from more
+VIEWS, MOST_VIEWED = 8, 16_000  # each sample is seen up to 8 times, until that many have been
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    x: Shelf
+    y: Optional[np.ndarray]
+    left_out: int = 0  # blank samples, and copies
+
+    @classmethod
+    def of(cls, workshop: Workshop, samples: Samples) -> "Lesson":
+        kind, digests, kept = workshop.bundle.manifest.preprocessing.kind, set(), []
+
+        def usable() -> Iterator[np.ndarray]:
+            for row in range(len(samples)):
+                block = np.ascontiguousarray(samples.x[row : row + 1])
+                digest = hashlib.sha256(block.data).digest()[:8]
+                blank = kind in ("image", "sound") and not np.ptp(block, axis=(1, 2)).any()
+                if not blank and (digest not in digests or kind == "table"):  # rows of a table may repeat by right
+                    digests.add(digest)
+                    kept.append(row)
+                    yield block
+
+        x = workshop.shelve(usable())
+        return cls(x, None if samples.y is None else samples.y[kept], len(samples) - len(kept))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """The rows on which statistics are measured and candidates compared."""
+        return np.sort(np.random.default_rng(0).permutation(len(self))[:MOST_JUDGED])
+
+    def part(self, workshop: Workshop, rows: np.ndarray) -> "Lesson":
+        return Lesson(
+            workshop.shelve(self.x[one] for one in in_batches(rows, 1)), None if self.y is None else self.y[rows]
+        )
+
+    def folds(self) -> np.ndarray:
+        """A fold per sample. Each class is cut into runs, since neighbouring frames and windows are near copies."""
+        assert self.y is not None
+        classes, folds = self.y if self.y.ndim == 1 else np.zeros(len(self)), np.zeros(len(self), int)
+        for turn, label in enumerate(np.unique(classes)):
+            members = np.flatnonzero(classes == label)
+            folds[members] = (np.arange(len(members)) * FOLDS // len(members) + turn) % FOLDS
+        return folds
+
+    def views(self, workshop: Workshop) -> tuple[Shelf, np.ndarray]:
+        """Copies to train on, and the sample that each is of. Images and sounds are moved a little, never mirrored."""
+        count = int(np.clip(MOST_VIEWED // len(self), 1, VIEWS))
+        sources, random = np.tile(np.arange(len(self)), count), np.random.default_rng(0)
+        reach = np.array(_reach(workshop.bundle.network))
+
+        def moved(index: int) -> np.ndarray:
+            block = self.x[sources[index : index + 1]]
+            for axis, offset in enumerate(random.integers(-reach, reach + 1) * (index >= len(self)), 1):
+                block = block.take(np.arange(block.shape[axis]) + offset, axis, mode="clip") if offset else block
+            return block
+
+        return workshop.shelve(map(moved, range(len(sources)))), sources
+
+
+def _reach(network: Network) -> tuple[int, int]:
+    """How many rows and columns a sample can move and keep its class."""
+    height, width, _ = network.preprocessing.shape
+    by_kind = {"image": (height // 16, width // 16), "sound": (height // 32, width // 8)}
+    return by_kind.get(network.preprocessing.kind, (0, 0)) if network.task.classifies else (0, 0)

@@ -1,0 +1,120 @@
+"""The gradient of each kind of local loss, as a mean over the batch."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffruntime.graph.network import Loss, Network, tensor_name
+from ffruntime.graph.ops import Conv, Normalize
+from ffruntime.graph.reference import apply, softmax
+from ffruntime.learn.candidate import convolution
+from ffruntime.learn.gradients import Tape, Tensors
+
+SMOOTHING = 0.1
+ABSENT = -30.0
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a batch should give: [samples, outputs] of smoothed one-hot rows, or of standardised values.
+
+    `prior` is added to scores before the softmax. It says how much commoner each class is here than in training, so
+    that the weights need not, and a class that is absent here is not unlearned.
+    """
+
+    values: np.ndarray
+    prior: np.ndarray
+
+    @classmethod
+    def of(cls, network: Network, y: np.ndarray) -> "Targets":
+        arrays, classes = network.arrays, network.task.outputs
+        if not network.task.classifies:
+            return cls((y - arrays["target.offset"]) / arrays["target.gain"], np.zeros(0))
+        counts = np.bincount(y, minlength=classes)
+        present = counts > 0
+        prior = np.where(present, np.log((counts + 3) / (len(y) * arrays["class.share"] + 3)), ABSENT)
+        values = (1 - SMOOTHING) * (y[:, None] == np.arange(classes)) + SMOOTHING * present / present.sum()
+        return cls(values.astype(np.float32), prior.astype(np.float32))
+
+    def __getitem__(self, rows: np.ndarray) -> "Targets":
+        return Targets(self.values[rows], self.prior)
+
+    def gradient(self, scores: np.ndarray) -> np.ndarray:
+        """Of cross-entropy for classes, and of the mean squared error for values."""
+        if self.prior.size:
+            return (softmax(scores + self.prior) - self.values) / len(scores)
+        return (scores - self.values) * (2 / scores.size)
+
+
+def tensors_read(loss: Loss, number: int) -> list[str]:
+    return [loss.on, tensor_name(number, "scores")] if loss.kind == "cosine" else [loss.on]
+
+
+def local_gradients(
+    network: Network, number: int, tape: Tape, targets: Targets, random: np.random.Generator
+) -> Tensors:
+    """The gradient of a layer's own loss with respect to its own weights."""
+    loss = network.layers[number - 1].loss
+    assert loss is not None
+    output = tape.tensors[loss.on]
+    if loss.kind == "threshold":
+        return tape.backward({loss.on: _threshold(output, **loss.options)})
+    if loss.kind != "cosine":
+        return tape.backward({loss.on: targets.gradient(output)})
+    own, scores = output.reshape(len(output), -1), tensor_name(number, "scores")
+    pairs = (
+        _class_pairs(network, number, own, targets)
+        if network.task.classifies
+        else _value_pairs(network, number, loss, targets, random)
+    )
+    contrast = {
+        loss.on: (loss.options["contrast"] * _cosine(own, *pairs, loss.options["alpha1"])).reshape(output.shape)
+    }
+    decoder = {scores: targets.gradient(tape.tensors[scores])}
+    if loss.options["joint"]:
+        return tape.backward(contrast | decoder)
+    return tape.backward(decoder, until=loss.on) | tape.backward(contrast)
+
+
+def _threshold(goodness: np.ndarray, threshold: float, sharpness: float) -> np.ndarray:
+    """Rows alternate: a sample under its true label, whose goodness should be high, then under a wrong one."""
+    above = 0.5 + 0.5 * np.tanh(0.5 * sharpness * (goodness.reshape(-1, 2) - threshold))
+    return ((above - np.array([1, 0], np.float32)) * (sharpness / len(above))).reshape(goodness.shape)
+
+
+def _cosine(own: np.ndarray, positive: np.ndarray, negative: np.ndarray, push: float) -> np.ndarray:
+    """Of `push * cos(own, negative) - cos(own, positive)`. The targets' encodings stay as they were trained."""
+    pull, direction = push * _unit(negative) - _unit(positive), _unit(own)
+    return (pull - direction * (direction * pull).sum(axis=1, keepdims=True)) / (len(own) * _length(own))
+
+
+def _class_pairs(network: Network, number: int, own: np.ndarray, targets: Targets) -> tuple[np.ndarray, ...]:
+    """The encodings of the true class, and of the closest wrong one."""
+    encodings, true = network.arrays[tensor_name(number, "goodness.weight")], targets.values.argmax(axis=1)
+    appeal = own @ encodings.T
+    appeal[np.arange(len(own)), true] = -np.inf
+    return encodings[true], encodings[appeal.argmax(axis=1)]
+
+
+def _value_pairs(
+    network: Network, number: int, loss: Loss, targets: Targets, random: np.random.Generator
+) -> tuple[np.ndarray, ...]:
+    """The encodings of the targets, and of values a little off."""
+    shape = targets.values.shape
+    offset = random.uniform(loss.options["nearest"], loss.options["farthest"], shape) * random.choice([-1, 1], shape)
+    values = np.concatenate([targets.values, targets.values + offset.astype(np.float32)])
+    first = Conv(tensor_name(1, "encoding"), (), relu=False, flatten=True)
+    activity = tensor_name(1, "activity")
+    encodings = apply(first, [values], network.arrays).reshape(-1, *network.graph([activity]).extents[activity].shape)
+    for later in range(2, number + 1):
+        twin = replace(convolution(network, later), output=tensor_name(later, "encoding"))
+        encodings = apply(twin, [apply(Normalize("", (), relu=True), [encodings], {})], network.arrays)
+    return tuple(encodings.reshape(2, shape[0], -1))
+
+
+def _length(rows: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / _length(rows)

@@ -1,0 +1,62 @@
+"""Whether samples look like the training data, like those of the last update, or like neither.
+
+The test is on the export's first layer, which tells sensors and rooms apart far better than it tells classes apart.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffruntime.graph.calibrate import SIGNATURE_CHANNELS, signature
+from ffruntime.graph.network import Network
+from ffruntime.learn.candidate import convolution, in_float
+from ffruntime.learn.gradients import Tensors
+from ffruntime.learn.stats import before_relu
+from ffruntime.learn.walk import Walk
+
+CHANCE = 3.5  # the distance of n familiar samples is about 1 / n, and seldom this many times that
+NEGLIGIBLE = 0.02
+RIDGE = 1e-3
+LONGEST_MEMORY = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    offset: np.ndarray  # of the mean signature from that of training, in units in which one sample strays by 1
+    count: int
+    variety: float  # how much the samples differ from one another; 1 is as in training
+
+    @classmethod
+    def of(cls, export: Network, walk: Walk, mix: np.ndarray) -> "Novelty":
+        op = convolution(export, 1)
+        signatures = np.concatenate(list(map(signature, before_relu(export, walk, in_float(export, 1)))))
+        means, scatter = op.array(export.arrays, "signature"), op.array(export.arrays, "scatter").astype(np.float64)
+        variance = op.array(export.arrays, "variance")[:SIGNATURE_CHANNELS]
+        whitening = np.linalg.cholesky(scatter + np.diag(np.tile(RIDGE * variance + 1e-5 * variance.mean() + 1e-20, 2)))
+        freedom = np.linalg.solve(whitening @ whitening.T, scatter).trace() + 1e-9
+        offset = np.linalg.solve(whitening, signatures.mean(axis=0) - mix @ means) / np.sqrt(freedom)
+        # Both are the share of a channel's variance that lies between samples, so that dimness does not count.
+        centres, spreads = np.split(signatures, 2, axis=1)
+        here = signatures.var(axis=0).sum() / ((centres.var(axis=0) + np.square(spreads).mean(axis=0)).sum() + 1e-20)
+        usual = (scatter.trace() + means.var(axis=0).sum()) / (variance.sum() + 1e-20)
+        return cls(offset, len(signatures), float(here / (usual + 1e-20)))
+
+    @property
+    def is_like_training(self) -> bool:
+        return bool(self.offset @ self.offset < CHANCE / self.count + NEGLIGIBLE)
+
+    def seen_before(self, live: Network) -> int:
+        """How many samples like these the live generation has learned from."""
+        if "domain.offset" not in live.arrays:
+            return 0
+        known, count = live.arrays["domain.offset"], int(live.arrays["domain.count"][0])
+        allowed = CHANCE * (1 / self.count + 1 / count) + NEGLIGIBLE + 0.1 * known @ known
+        return count if np.square(self.offset - known).sum() < allowed else 0
+
+    def remembered(self, live: Network) -> Tensors:
+        seen = self.seen_before(live)
+        offset = (seen * live.arrays.get("domain.offset", 0) + self.count * self.offset) / (seen + self.count)
+        return {
+            "domain.offset": offset.astype(np.float32),
+            "domain.count": np.array([min(seen + self.count, LONGEST_MEMORY)], np.int32),
+        }

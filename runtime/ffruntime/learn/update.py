@@ -1,0 +1,113 @@
+"""One update, from samples to a live generation."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import datetime, timezone
+from typing import Optional
+
+import numpy as np
+
+from ffruntime.data import Samples
+from ffruntime.engines import choose_engine
+from ffruntime.errors import BundleError, DataError
+from ffruntime.graph.network import Network
+from ffruntime.graph.ops import Conv, Linear
+from ffruntime.learn.candidate import in_float
+from ffruntime.learn.guards import against_lesson
+from ffruntime.learn.lesson import FOLDS, Lesson
+from ffruntime.learn.memory import STATS
+from ffruntime.learn.options import Options
+from ffruntime.learn.search import Outcome, Search
+from ffruntime.learn.walk import Workshop
+from ffruntime.state import State
+from ffruntime.store import Update, commit, locked
+
+Progress = Callable[[int, int], object]  # takes the parts done, and their number
+
+
+def finetune(
+    state: State,
+    read: Callable[[], Samples],
+    options: Options,
+    engine: Optional[str] = None,
+    progress: Optional[Progress] = None,
+) -> Update:
+    """Learn from the samples that `read` gives. It is called only once the options and the state folder prove good."""
+    with nullcontext() if options.dry_run else locked(state):
+        generation, bundle = state.live()
+        scope = options.scope(bundle.network)
+        if "class.share" not in bundle.network.arrays:
+            raise BundleError(f"{state.export} lacks the statistics that learning needs. Train and export it again.")
+        workshop = Workshop(
+            choose_engine(bundle, engine), bundle, None if options.dry_run else state.root, options.memory_bytes
+        )
+        lesson = Lesson.of(workshop, read())
+        if lesson.y is None and (STATS not in scope or set(options.levels) - {STATS}):
+            raise DataError(
+                "The data has no labels, which only the level stats can do without. Give each class a folder, or put the labels in `y`."
+            )
+        objection = against_lesson(lesson, bundle.network)
+        if objection and not (options.force and len(lesson) >= FOLDS):
+            outcome = Outcome(objection)
+        else:
+            export = state.open(0).network if generation else bundle.network
+            parts = 1 + FOLDS * len(scope.keys() - {STATS}) * (lesson.y is not None)
+            done = iter(range(1, parts + 1))
+            outcome = Search(workshop, export, lesson, options, scope).run(
+                lambda: progress and progress(next(done), parts)
+            )
+        update = replace(_record(outcome, lesson, generation), dry_run=options.dry_run)
+        if outcome.objection or outcome.after is None:
+            return update
+        if options.dry_run:
+            return update
+        return commit(state, bundle.rewritten(outcome.after.network), replace(update, kept=True))
+
+
+def _record(outcome: Outcome, lesson: Lesson, generation: int) -> Update:
+    before, after = outcome.before, outcome.after
+    update = Update(
+        kept=False,
+        generation=generation,
+        reason=outcome.objection or _account(outcome, lesson),
+        samples=len(lesson),
+        labelled=lesson.y is not None,
+        parent=generation,
+        time=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        error_before=before and before.error,
+        error_after=after and after.error,
+        confidence_before=before and before.confidence,
+        confidence_after=after and after.confidence,
+        tried=outcome.tried,
+    )
+    if outcome.objection or before is None or after is None:
+        return update
+    by_layer = {n: _changes(before.network, after.network, n) for n in range(1, len(before.network.layers) + 1)}
+    changes = {name: change for found in by_layer.values() for name, change in found.items()}
+    return replace(
+        update, levels=after.levels, layers=tuple(n for n, found in by_layer.items() if found), changes=changes
+    )
+
+
+def _account(outcome: Outcome, lesson: Lesson) -> str:
+    assert outcome.after is not None
+    damped = f", damped to {outcome.share:.0%}" if outcome.share < 1 else ""
+    left_out = f" ({lesson.left_out} blank or repeated ones were left out)" if lesson.left_out else ""
+    kind = "unlabelled" if lesson.y is None else "labelled"
+    return f"{'+'.join(outcome.after.levels)}{damped}, on {len(lesson):,} {kind} samples{left_out}."
+
+
+def _changes(old: Network, new: Network, number: int) -> dict[str, float]:
+    """How far each operation's weights have moved, in percent of their norm. Rounding does not count."""
+    was, now = in_float(old, number), in_float(new, number)
+    weights = {
+        op.output: (op.array(was, "weight"), op.array(now, "weight"))
+        for op in old.layers[number - 1].ops
+        if isinstance(op, (Conv, Linear))
+    }
+    changes = {
+        name: round(float(100 * np.linalg.norm(b - a) / (np.linalg.norm(a) + 1e-12)), 2)
+        for name, (a, b) in weights.items()
+    }
+    return {name: change for name, change in changes.items() if change}
