@@ -43,6 +43,8 @@ class Rule(nn.Module):
         self.preprocessing, self.task, self.options = preprocessing, task, options
         self.inputs = Standardize(preprocessing.shape[2], pixels=preprocessing.dtype == "uint8")
         self.targets = Standardize(task.outputs)
+        if task.horizon:  # a stream tells a spike by each column's usual lowest and highest value
+            self.register_buffer("usual", torch.zeros(2, preprocessing.shape[2]))
         self.head: Head | None = None
         self.bodies: Any = nn.ModuleList()
         self.shapes: dict[int, Shape] = {}  # of each layer's activity; layers count from 1
@@ -100,6 +102,8 @@ class Rule(nn.Module):
         self.inputs.fit(x)
         if not self.task.classifies:
             self.targets.fit(y)
+        if self.task.horizon:
+            self.get_buffer("usual")[:] = torch.from_numpy(np.quantile(x, [0.001, 0.999], axis=(0, 1, 2)))
 
     def prepare(self, samples: Tensor) -> Tensor:
         """Raw samples, [batch, height, width, channels], as the layers take them."""
@@ -145,4 +149,6 @@ class Rule(nn.Module):
         if not self.task.classifies:
             draft.arrays["target.gain"] = self.targets.deviation.cpu().numpy().copy()
             draft.arrays["target.offset"] = self.targets.offset.cpu().numpy().copy()
+        if self.task.horizon:
+            draft.arrays["input.usual"] = self.get_buffer("usual").cpu().numpy().copy()
         return Network(self.preprocessing, self.task, tuple(draft.layers), {}, draft.arrays)

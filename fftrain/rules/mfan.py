@@ -16,7 +16,7 @@ through `Normalize(relu=True)`, and its loss reaches the layer's encoder too. On
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -114,7 +114,7 @@ class Mfan(Rule):
         output_pace: float = 1.0  # multiplies the rate of the output encoders,
         decoder_pace: float = 1.0  # and that of the decoders
 
-    published = {"negatives": "random", "decoder": "detached", "contrast": 1.0, "selector": "best"}
+    published: ClassVar = {"negatives": "random", "decoder": "detached", "contrast": 1.0, "selector": "best"}
     regresses = True
 
     def __init__(self, specs: tuple[LayerSpec, ...], preprocessing: Preprocessing, task: Task, options: Any) -> None:

@@ -1,0 +1,128 @@
+"""ffrun stream"""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Optional, Union
+
+import click
+import numpy as np
+
+from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option
+from ffruntime.console import Command, Quantity, harmless, json_option, print_json
+from ffruntime.errors import OptionError
+from ffruntime.graph.network import check_mode
+from ffruntime.listen import Heard, listen
+from ffruntime.manifest import read_manifest
+from ffruntime.model import Model, Result
+from ffruntime.stream import Forecaster
+from ffruntime.stream.forecaster import SAVE_EVERY
+from ffruntime.stream.online import UPDATES
+from ffruntime.stream.rows import predict_rows
+
+SECONDS = Quantity({"ms": 1e-3, "s": 1, "min": 60, "h": 3600})
+OPTIONS = {
+    "forecasts": ("time", "update", "save_every"),
+    "classifies sound": ("hop", "smoothing", "rate", "engine", "min_confidence"),
+    "reads windows of rows": ("time", "engine", "min_confidence"),
+    "reads single rows": ("engine", "min_confidence"),
+}
+
+Line = tuple[dict[str, Any], str]  # as JSON, and as text
+
+
+@click.command("stream", cls=Command)
+@bundle_argument
+@click.argument("source", metavar="FILE|-")
+@click.option("--time", metavar="COLUMN", help="A gap or a backward jump in this column restarts the window.")
+@click.option("--update", type=click.Choice(list(UPDATES)), help="How a forecaster learns.  [default: kalman]")
+@click.option("--save-every", type=SECONDS, metavar="TIME", help=f"How often it saves.  [default: {SAVE_EVERY:g}s]")
+@click.option("--hop", type=SECONDS, metavar="TIME", help="Sound: from one window to the next, such as 125ms.")
+@click.option("--smoothing", type=int, metavar="N", help="Sound: how many windows to average.")
+@click.option("--rate", type=int, metavar="HZ", help="Sound: the rate of piped 16-bit mono PCM.")
+@click.option("--min-confidence", type=click.FloatRange(0, 1), metavar="P", help="Below it, give no label.")
+@mode_option
+@engine_option
+@state_option
+@json_option
+def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json: bool, **options: Any) -> None:
+    """Answer at once for each row of a CSV file or pipe, or for each window of a sound.
+
+    A forecaster learns as values arrive, and saves what it has learned. Run again, it goes on from there, and skips
+    a file's rows that it has seen. Bad rows are reported on stderr, and the stream goes on.
+    """
+    manifest = read_manifest(bundle)
+    check_mode(mode, manifest.modes)
+    kinds = {"sound": "classifies sound", "series": "reads windows of rows", "table": "reads single rows"}
+    kind = "forecasts" if manifest.task.horizon else kinds.get(manifest.preprocessing.kind)
+    if kind is None:
+        raise OptionError("This model reads neither CSV rows nor sound. Pipe paths into `ffrun predict BUNDLE -`.")
+    options = {name: value for name, value in options.items() if value is not None}
+    for name in set(options) - set(OPTIONS[kind]):
+        raise OptionError(f"This model {kind}, so --{name.replace('_', '-')} does not apply. Leave it out.")
+    time, piped = options.pop("time", None), source == "-"
+    if kind == "forecasts":
+        with Forecaster(bundle, state, **options) as forecaster:
+            try:
+                _print(_forecasts(forecaster, sys.stdin if piped else Path(source), time), as_json)
+            finally:
+                _summarize(forecaster.rmse())
+        return
+    model = Model(
+        bundle, mode, options.pop("engine", None), min_confidence=options.pop("min_confidence", 0), state=state
+    )
+    if kind == "classifies sound":
+        _print(_sounds(model, sys.stdin.buffer if piped else Path(source), options), as_json)
+    else:
+        _print(_predictions(model, sys.stdin if piped else Path(source), time), as_json)
+
+
+def _forecasts(forecaster: Forecaster, source: Any, time: Optional[str]) -> Iterable[Line]:
+    for line, forecast in forecaster.follow(source, time):
+        values = None if forecast.values is None else forecast.values.tolist()
+        fields = {"line": line, "forecast": values, "source": forecast.source, "problem": forecast.problem}
+        yield fields, f"{line}\t{_numbers(values)}\t{forecast.source}" if values else f"{line}\tnull"
+
+
+def _predictions(model: Model, source: Any, time: Optional[str]) -> Iterable[Line]:
+    for line, result, problem in predict_rows(model, source, time):
+        if result is None:
+            fields, text = {"label" if model.labels else "value": None}, "null"
+        elif model.labels:
+            fields, text = {"label": result.label, "confidence": result.confidence}, _label(result)
+        else:
+            fields, text = {"value": np.asarray(result.value).tolist()}, _numbers(result.scores.tolist())
+        yield {"line": line, **fields, "problem": problem}, f"{line}\t{text}"
+
+
+def _sounds(model: Model, source: Any, options: dict[str, Any]) -> Iterable[Line]:
+    for heard in listen(model, source, **options):
+        yield asdict(heard), f"{heard.time:.3f}\t{_label(heard) if heard.confidence else '(silence)'}"
+
+
+def _label(answer: Union[Result, Heard]) -> str:
+    return f"{'(unsure)' if answer.label is None else harmless(answer.label)}\t{answer.confidence:.3f}"
+
+
+def _numbers(values: list[float]) -> str:
+    return " ".join(f"{value:.7g}" for value in values)
+
+
+def _print(lines: Iterable[Line], as_json: bool) -> None:
+    before = None
+    for fields, text in lines:
+        problem = fields.get("problem")
+        if problem and problem != before:  # a sensor that has died is reported once
+            click.echo(f"Warning: line {fields['line']}: {harmless(problem)}.", err=True)
+        before = problem
+        if as_json:
+            print_json(fields)
+        else:
+            click.echo(text)
+
+
+def _summarize(rmse: dict[str, float]) -> None:
+    if rmse:
+        others = ", ".join(f"{name} {rmse[name]:.4g}" for name in ("persistence", "linear") if name in rmse)
+        click.echo(f"RMSE in this run: {rmse['forecast']:.4g} ({others}).", err=True)

@@ -1,0 +1,147 @@
+"""A forecaster in memory: a row goes in, a forecast comes out, and it learns from values that have arrived."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Optional, Union
+
+import numpy as np
+
+from ffruntime.data.cells import LARGEST
+from ffruntime.errors import DataError, OptionError
+from ffruntime.graph.network import Network
+from ffruntime.preprocess import quoted
+from ffruntime.stream.gradient import SEGMENTS, Gradient
+from ffruntime.stream.guards import LONGEST_SPIKE, SPIKE, Clock, Range
+from ffruntime.stream.kalman import push
+from ffruntime.stream.layers import Layers
+from ffruntime.stream.mixture import Mixture
+
+UPDATES: dict[str, Union[type[Mixture], type[Gradient]]] = {"kalman": Mixture, "paper": Gradient}
+MISSING = "is missing"
+LEAST_ERROR = 1e-12
+
+
+class Forecast(NamedTuple):
+    values: Optional[np.ndarray]  # of the next rows, in the column's units; None until a window is full
+    source: Optional[str] = None  # what weighs most in it, such as "layer 2" or "linear"
+    problem: Optional[str] = None  # with the row, and what was done about it
+
+
+@dataclass
+class Progress:
+    """Where the stream stands."""
+
+    ranges: tuple[Range, ...]
+    clock: Clock = field(default_factory=Clock)
+    rows: int = 0
+    filled: int = 0  # rows since the window restarted
+    unbroken: int = 0  # rows since then, or since the target last had to be filled in
+    missed: int = 0  # rows in a row for which it had to be
+
+
+class Online:
+    def __init__(self, network: Network, update: str = "kalman") -> None:
+        if not network.task.horizon:
+            raise OptionError("This model does not forecast. Train one with `fftrain SERIES.csv --forecast COLUMN`.")
+        if update not in UPDATES:
+            raise OptionError(f"There is no update {update!r}. Use {' or '.join(UPDATES)}.")
+        layers = Layers(network)
+        self.preprocessing, self.columns = network.preprocessing, network.preprocessing.columns
+        self.window, self.horizon = network.preprocessing.shape[1], network.task.horizon
+        self.learner = UPDATES[update](layers)
+        self.names = (*self.learner.names, "forecast")
+        self._scales = list(zip(layers.gain.tolist(), layers.offset.tolist()))
+        usual = layers.arrays["input.usual"] * layers.gain + layers.offset
+        self.progress = Progress(tuple(Range((low, high), low, high) for low, high in usual.T.tolist()))
+        self._history = np.zeros((self.window + self.horizon + SEGMENTS, len(self.columns)))  # oldest first
+        self._forecasts = np.zeros((self.horizon, self.horizon, len(self.names)))  # [age, step, name]
+        self._errors = np.full((len(self.learner.memories), len(self.names)), LEAST_ERROR)
+        self._rates = 1 / np.array(self.learner.memories)[:, None]
+        self._due = self._forecasts.reshape(-1, len(self.names))[:: self.horizon + 1]  # what each said of this row
+        self._squares, self._scored = np.zeros(len(self.names)), 0
+        self.arrays = {"history": self._history, "forecasts": self._forecasts, "errors": self._errors}
+        self.arrays |= self.learner.arrays
+
+    def step(self, row: Any, time: Optional[float] = None) -> Forecast:
+        """Learn from a row, and forecast the rows after it.
+
+        `row` is a number, a number for each of `columns`, or a mapping by their names. None and NaN are missing
+        values. `time` is in seconds, and need only be given if a gap should restart the window.
+        """
+        cells, progress, problems = self._cells(row), self.progress, []
+        progress.rows += 1
+        if jump := progress.clock.check(time):
+            problems.append(f"{jump}, so the window restarts")
+            progress.filled = progress.unbroken = 0
+        due = min(progress.filled - self.window + 1, self.horizon)
+        values, arrived = self._clean(cells, due > 0, problems)
+        progress.missed = 0 if arrived else progress.missed + 1
+        progress.unbroken = progress.unbroken + 1 if arrived else 0
+        if progress.filled and progress.missed > max(self.horizon, LONGEST_SPIKE):
+            problems.append("the window restarts")
+            progress.filled = 0
+        if arrived or progress.filled:
+            progress.filled += 1
+            self._history[:-1] = self._history[1:]
+            self._history[-1] = values
+        if arrived and due > 0:
+            self._score(values[0], due)
+            self.learner.learn(self._history, progress.unbroken, due)
+        problem = "; ".join(problems) or None
+        return Forecast(*self._forecast(), problem) if progress.filled >= self.window else Forecast(None, None, problem)
+
+    def candidates(self) -> dict[str, np.ndarray]:
+        """The latest forecast, and each one that was weighed for it, in the column's units."""
+        return dict(zip(self.names, self._in_units(self._forecasts[0].T)))
+
+    def rmse(self) -> dict[str, float]:
+        """The error of each since this object was made, over all steps whose values have arrived, spikes apart."""
+        errors = np.sqrt(self._squares / max(self._scored, 1)) / self._scales[0][0]
+        return dict(zip(self.names, errors.tolist())) if self._scored else {}
+
+    def _cells(self, row: Any) -> list[float]:
+        if row is None:
+            return [math.nan] * len(self.columns)
+        cells = self.preprocessing._by_name(row) if hasattr(row, "keys") else row
+        try:
+            numbers = np.asarray(cells, np.float64).ravel().tolist()
+        except (TypeError, ValueError, OverflowError):
+            numbers = []
+        if len(numbers) != len(self.columns):
+            raise DataError(f"A row cannot be {row!r:.60}. Give a number, or None, for each of {quoted(self.columns)}.")
+        return numbers
+
+    def _clean(self, cells: list[float], forecasting: bool, problems: list[str]) -> tuple[list[float], bool]:
+        """The row as the model takes it, and whether its target is real. In place of a missing or wild value stands
+        the last good one, or for the target, its forecast."""
+        values: list[float] = []
+        arrived, first = True, not self.progress.filled
+        for cell, (gain, offset), known in zip(cells, self._scales, self.progress.ranges):
+            expected = float(self._forecasts[0, 0, -1]) if forecasting and not values else known.last
+            remark = known.check(cell * gain + offset, expected, first) if -LARGEST < cell < LARGEST else MISSING
+            skipped = remark in (SPIKE, MISSING)
+            if remark:
+                shown = f" ({cell:g})" if remark != MISSING else ""
+                problems.append(f"{quoted([self.columns[len(values)]])} {remark}{shown}")
+                arrived &= bool(values) or not skipped
+            values.append(min(max(expected, known.low), known.high) if skipped else known.last)
+        return values, arrived
+
+    def _score(self, value: float, due: int) -> None:
+        misses = self._due[:due] - value
+        squares = np.einsum("hn,hn->n", misses, misses)
+        self._errors += self._rates * (squares + LEAST_ERROR - self._errors)
+        self._squares += squares
+        self._scored += due
+
+    def _forecast(self) -> tuple[np.ndarray, str]:
+        push(self._forecasts, self._forecasts[0])
+        candidates = self._forecasts[0, :, :-1]
+        self.learner.forecast(self._history[-self.window :], candidates)
+        weights = self.learner.weigh(self._errors[:, :-1].tolist())
+        self._forecasts[0, :, -1] = mixed = candidates.dot(weights) / sum(weights)
+        return self._in_units(mixed), self.names[weights.index(max(weights))]
+
+    def _in_units(self, values: np.ndarray) -> np.ndarray:
+        gain, offset = self._scales[0]
+        return (values + (self.progress.ranges[0].level - offset)) / gain

@@ -1,0 +1,105 @@
+"""stream.npz: all that a forecaster has learned, in one file that is replaced whole."""
+
+import fcntl
+import io
+import json
+import logging
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+import numpy as np
+
+from ffruntime.atomic import replace_file
+from ffruntime.errors import BundleError, OptionError
+from ffruntime.manifest import sha256
+from ffruntime.records import from_plain, to_plain
+from ffruntime.state import STREAM
+from ffruntime.stream.bookmarks import Bookmark
+from ffruntime.stream.online import Progress
+
+VERSION = 1
+LOCK = "stream.lock"
+
+log = logging.getLogger("ffedge")
+
+
+@dataclass(frozen=True)
+class Identity:
+    model_id: str
+    generation: int
+    update: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """All of the state but its arrays."""
+
+    identity: Identity
+    progress: Progress
+    bookmarks: tuple[Bookmark, ...]
+
+
+class StateFile:
+    """Holds the folder's lock until it is closed, or its process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / STREAM
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._lock = (folder / LOCK).open("wb")
+        except OSError as error:
+            raise OptionError(f"Cannot write to {folder}: {error.strerror}. Give --state a writable folder.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise OptionError(f"Another stream is using {folder}. Stop it, or give each its own --state.") from None
+        for draft in folder.glob(f".{STREAM}.*.tmp"):  # of a save that a power cut ended
+            draft.unlink()
+
+    @property
+    def closed(self) -> bool:
+        return self._lock.closed
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def write(self, record: Record, arrays: dict[str, np.ndarray]) -> None:
+        text, buffer = json.dumps({"format_version": VERSION, **to_plain(record)}), io.BytesIO()
+        np.savez(buffer, record=np.frombuffer(text.encode(), np.uint8), **arrays)  # type: ignore[arg-type]
+        replace_file(self.path, buffer.getvalue())
+
+    def read_into(self, arrays: dict[str, np.ndarray], identity: Identity) -> Optional[Record]:
+        """Fill `arrays` and return the rest. With nothing saved for this model, change nothing and return None."""
+        if not self.path.exists():
+            return None
+        content = self.path.read_bytes()
+        try:
+            saved = dict(np.load(io.BytesIO(content), allow_pickle=False))
+            plain = json.loads(saved.pop("record").tobytes())
+            if (version := plain.pop("format_version")) != VERSION:
+                raise BundleError(f"{self.path} has format {version!r}; this ffedge reads {VERSION}. Upgrade ffedge.")
+            record = from_plain(Record, plain)
+        except (ValueError, KeyError, TypeError, AttributeError, EOFError, OSError, RuntimeError, zipfile.BadZipFile):
+            return self._set_aside("is damaged", content)
+        found = record.identity
+        if found.model_id != identity.model_id:
+            return self._set_aside("was learned from another export", content)
+        if found.generation != identity.generation:
+            return self._set_aside("was learned from another generation", content)
+        if found.update != identity.update:
+            raise OptionError(
+                f"{self.path} was learned with --update {found.update:.10}. Use that, or another --state."
+            )
+        shapes = [{name: (array.shape, array.dtype) for name, array in each.items()} for each in (saved, arrays)]
+        if shapes[0] != shapes[1] or not all(np.isfinite(array).all() for array in saved.values()):
+            return self._set_aside("is damaged", content)
+        for name, array in arrays.items():
+            array[...] = saved[name]
+        return record
+
+    def _set_aside(self, reason: str, content: bytes) -> None:
+        kept = self.path.replace(self.path.with_name(f"stream.{sha256(content)[:8]}.set-aside"))
+        log.warning("Warning: %s %s, and is set aside as %s. Learning starts afresh.", self.path, reason, kept.name)
