@@ -1,7 +1,7 @@
 """Hold a bundle's answers under another Python against this machine's. `.ci/arm` and `.ci/old-engines` use it.
 
 board-check.py export FOLDER TARGET...          train three small models, and export each for each target
-board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict, finetune and stream on each of the engines (a,b)
+board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict and finetune on each engine (a,b), then stream
 """
 
 import json
@@ -44,46 +44,51 @@ def export(folder: Path, targets: list[str]) -> None:
             ffexport.export(model, target, folder / target / name)
 
 
-def run(bundles: Path, engine: str, board: list[str], state: str) -> None:
-    data = bundles.parent
+def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) -> None:
+    data, where = bundles.parent, f"{bundles.name}, {engine}"
 
     def both(model: str, *arguments: object) -> tuple[list[dict], list[dict]]:
         return ffrun(HOST, bundles / model, *arguments), ffrun(board, bundles / model, *arguments, "--engine", engine)
-
-    def report(step: str, passed: bool, figures: str) -> None:
-        line = f"{bundles.name}, {engine}, {step}: {figures}"
-        if not passed:
-            sys.exit(f"FAILED {line}")
-        print(f"ok {line}", flush=True)
 
     def same_labels(step: str, model: str, *arguments: object) -> None:
         ours, theirs = ([line["label"] for line in lines] for lines in both(model, "predict", *arguments))
         same = sum(one == other for one, other in zip(ours, theirs, strict=True))
         report(
-            step, same >= LEAST_AGREEMENT * len(ours) and len(set(ours)) > 5, f"{same} of {len(ours)} labels as here"
+            f"{where}, {step}",
+            same >= LEAST_AGREEMENT * len(ours) and len(set(ours)) > 5,
+            f"{same} of {len(ours)} labels as here",
         )
 
     for model, mode in ("conv", "one-pass"), ("conv", "early-exit"), ("dense", "multi-pass"):
         same_labels(f"{model} {mode}", model, data / "test.npz", data / "digit.png", "--mode", mode)
 
-    conv, learned = bundles / "conv", ("--state", f"{state}/conv")
+    conv, learned = bundles / "conv", ("--state", state)
     (before,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz")
     (update,) = ffrun(board, conv, "finetune", data / "shifted.npz", "--level", "layers", "--engine", engine, *learned)
     (after,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz", *learned)
     report(
-        "finetune",
+        f"{where}, finetune",
         update["kept"] and after["error"] < before["error"] / 2,
         f"error {before['error']:.0f}% to {after['error']:.0f}%",
     )
     same_labels("predict after finetune", "conv", data / "shifted-test.npz", *learned)
 
+
+def check_forecaster(bundles: Path, board: list[str], state: str) -> None:
+    """A forecaster runs in numpy, whatever the engine."""
     streams = (
-        ffrun(python, bundles / "forecast", "stream", data / "stream.csv", "--state", f"{state}/{name}", *options)
-        for name, python, options in (("here", HOST, ()), ("there", board, ("--engine", engine)))
+        ffrun(python, bundles / "forecast", "stream", bundles.parent / "stream.csv", "--state", f"{state}/{name}")
+        for name, python in (("here", HOST), ("there", board))
     )
     ours, theirs = (np.array([line["forecast"] for line in lines if line["forecast"]]) for lines in streams)
     gap = np.abs(ours - theirs).max()
-    report("stream", gap < 0.05, f"{len(ours)} forecasts within {gap:.1g} of those here")
+    report(f"{bundles.name}, stream", gap < 0.01, f"{len(ours)} forecasts within {gap:.1g} of those here")
+
+
+def report(step: str, passed: bool, figures: str) -> None:
+    if not passed:
+        sys.exit(f"FAILED {step}: {figures}")
+    print(f"ok {step}: {figures}", flush=True)
 
 
 def ffrun(python: list[str], bundle: Path, *arguments: object) -> list[dict]:
@@ -99,6 +104,7 @@ if __name__ == "__main__":
     if action == "export":
         export(Path(path), rest)
     else:
-        for name in rest[0].split(","):
-            with TemporaryDirectory() as scratch:
-                run(Path(path), name, rest[1:], scratch)
+        with TemporaryDirectory() as scratch:
+            for engine in rest[0].split(","):
+                check_classifiers(Path(path), engine, rest[1:], f"{scratch}/{engine}")
+            check_forecaster(Path(path), rest[1:], scratch)

@@ -10,7 +10,7 @@ from ffboards import Board, board_names, load_board
 from ffboards.latency import estimate_ms_from_instructions
 from ffexport.c import Emulation, footprint
 from ffexport.profile_record import Latency, Target
-from ffexport.profile_target import timing
+from ffexport.profile_target import fitting, timing
 from ffruntime import measure
 from ffruntime.errors import DataError
 from ffruntime.graph.network import ONE_PASS, Network
@@ -53,11 +53,11 @@ def with_measurement(target: Target, record: Measurement) -> Target:
     layers = tuple(
         replace(cost, latency=_measured(own)) for cost, own in zip(target.layers, record.layers, strict=True)
     )
-    free, one_pass = target.board.free_ram_bytes, record.modes[ONE_PASS]
+    one_pass, correction = record.modes[ONE_PASS], record.peak_rss_bytes - target.ram_bytes
+    learning = {level: own.ram_bytes + correction for level, own in target.learning.items()}
     return replace(
         target,
-        ram_bytes=record.peak_rss_bytes,
-        fits=target.fits and (free is None or record.peak_rss_bytes <= free),
+        **fitting(target.flash_bytes, record.peak_rss_bytes, learning, target.board),
         latency_ms=one_pass.median_ms,
         latency_range_ms=(one_pass.median_ms, one_pass.p99_ms),
         basis="measured",

@@ -54,11 +54,13 @@ def latency_table(target: Target) -> Table:
 
 
 def memory_table(target: Target) -> Table:
-    free = target.board.free_ram_bytes
-    rows: list[list[str | Cell]] = [["inference", _memory(target.ram_bytes, free, target.bases["ram_bytes"])]]
-    for level, learning in target.learning.items():
-        rows.append([f"learning: {level}", _memory(learning.ram_bytes, free, target.bases["training_ram_bytes"])])
-    return Table(["Task", "RAM"], rows, "RAM by task")
+    free, bases = target.board.free_ram_bytes, target.bases
+    rows: list[list[str | Cell]] = [
+        ["inference", _fits(target.fits), _memory(target.ram_bytes, free, bases["ram_bytes"])]
+    ]
+    for level, own in target.learning.items():
+        rows.append([f"learning: {level}", _fits(own.fits), _memory(own.ram_bytes, free, bases["training_ram_bytes"])])
+    return Table(["Task", "Fits", "RAM"], rows, "Memory by task", text_columns=2)
 
 
 def layer_costs_table(target: Target) -> Table:
@@ -132,7 +134,7 @@ def _target_row(name: str, target: Target) -> list[str | Cell]:
     board, learning = target.board, target.training_ram_bytes
     return [
         name,
-        Cell("yes", tone="good") if target.fits else Cell("no", tone="bad"),
+        _fits(target.fits),
         _memory(target.flash_bytes, board.free_flash_bytes, target.bases["flash_bytes"]),
         _memory(target.ram_bytes, board.free_ram_bytes, target.bases["ram_bytes"]),
         _memory(learning, board.free_ram_bytes, target.bases["training_ram_bytes"]) if learning else NOTHING,
@@ -140,6 +142,10 @@ def _target_row(name: str, target: Target) -> list[str | Cell]:
         Cell(span(*target.energy_range_mj, MILLIJOULES), "estimated") if target.energy_range_mj else NOTHING,
         _instructions(target.instructions),
     ]
+
+
+def _fits(fits: bool) -> Cell:
+    return Cell("yes", tone="good") if fits else Cell("no", tone="bad")
 
 
 def _memory(used: int, free: int | None, basis: str) -> Cell:

@@ -1,6 +1,6 @@
 """A network's cost on one board, as far as it can be worked out without running anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ffboards import Board
@@ -23,6 +23,7 @@ class _Memory(NamedTuple):
     layers: Sequence[tuple[int, int]]  # flash and RAM
     learning: Mapping[str, int]  # by level
     learning_by_layer: Mapping[str, Sequence[int]]
+    left_out: Collection[str] = ()  # levels that the C library drops on this board, for want of flash or RAM
 
 
 def profile_target(network: Network, board: Board) -> Target:
@@ -39,19 +40,29 @@ def profile_target(network: Network, board: Board) -> Target:
     )
     modes = {mode: _estimates(network, mode, board) for mode in network.modes}
     return Target(
-        flash_bytes=memory.flash,
-        ram_bytes=memory.ram,
-        training_ram_bytes=max(memory.learning.values(), default=None),
-        fits=_within(memory.flash, board.free_flash_bytes) and _within(memory.ram, board.free_ram_bytes),
+        **fitting(memory.flash, memory.ram, memory.learning, board, memory.left_out),
         **timing(modes[ONE_PASS].get(engine), board),
         engine=engine,
         modes=modes,
-        learning={
-            level: Learning(size, _within(size, board.free_ram_bytes)) for level, size in memory.learning.items()
-        },
         layers=layers,
         board=board,
     )
+
+
+def fitting(
+    flash: int, ram: int, learning: Mapping[str, int], board: Board, left_out: Collection[str] = ()
+) -> dict[str, Any]:
+    """The fields of a `Target` that follow from its sizes."""
+    return {
+        "flash_bytes": flash,
+        "ram_bytes": ram,
+        "training_ram_bytes": max(learning.values(), default=None),
+        "fits": _within(flash, board.free_flash_bytes) and _within(ram, board.free_ram_bytes),
+        "learning": {
+            level: Learning(size, level not in left_out and _within(size, board.free_ram_bytes))
+            for level, size in learning.items()
+        },
+    }
 
 
 def timing(latency: Latency | None, board: Board) -> dict[str, Any]:
@@ -71,7 +82,8 @@ def _estimates(network: Network, mode: str, board: Board) -> dict[str, Latency]:
 def _memory_in_c(network: Network, board: Board) -> _Memory:
     sizes = footprint(network, board)
     layers = [(layer.flash_bytes, layer.ram_bytes) for layer in sizes.layers]
-    return _Memory(sizes.flash_bytes, sizes.ram_bytes, layers, sizes.learning_ram_bytes, {})
+    learning = sizes.learning_ram_bytes
+    return _Memory(sizes.flash_bytes, sizes.ram_bytes, layers, learning, {}, set(learning) - set(sizes.levels))
 
 
 def _memory_in_engine(network: Network, board: Board) -> _Memory:

@@ -133,9 +133,7 @@ def _emulations(network: Network, boards: Sequence[Board]) -> list[tuple[Board, 
     able = [board for board in boards if board.zig_target and board.engines[0] == "ffmicro"]
     if not able:
         raise OptionError("Only Cortex-M targets can be emulated, such as nano33ble. Add one, or leave out --emulate.")
-    fitting = [board for board in able if c.footprint(network, board).fits]
-    runs = {cpu: c.emulate(network, board) for cpu, board in {board.zig_cpu: board for board in fitting}.items()}
-    return [(board, runs[board.zig_cpu]) for board in fitting]
+    return [(board, c.emulate(network, board)) for board in able if c.footprint(network, board).fits]
 
 
 def _print_tables(*all_tables: Table) -> None:

@@ -143,6 +143,9 @@ def test_a_measurement_on_the_board_replaces_its_estimates(model, record, tmp_pa
     pi = found["rpi"]
     assert (pi["latency_ms"], pi["ram_bytes"]) == (record["modes"]["one-pass"]["median_ms"], record["peak_rss_bytes"])
     assert (pi["basis"], pi["bases"]["latency_ms"], pi["bases"]["flash_bytes"]) == ("measured", "measured", "estimated")
+    assert (
+        pi["training_ram_bytes"] - pi["ram_bytes"] == found["rpi5"]["training_ram_bytes"] - found["rpi5"]["ram_bytes"]
+    )
     assert pi["modes"]["one-pass"]["onnxruntime"]["basis"] == found["rpi5"]["basis"] == "estimated"
 
 
