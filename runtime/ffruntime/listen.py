@@ -43,7 +43,7 @@ def listen(
     hop = sound.seconds / WINDOWS_PER_CLIP if hop is None else hop
     if not 1 / sound.rate <= hop <= sound.seconds:
         raise OptionError(
-            f"The hop must be above 0 and at most a clip, {math.floor(1e3 * sound.seconds)} ms, or sound would go unheard."
+            f"The hop must be above 0, and at most a clip ({math.floor(1e3 * sound.seconds)} ms) to miss no sound."
         )
     if smoothing is not None and smoothing < 1:
         raise OptionError("Smooth over at least 1 window.")

@@ -27,7 +27,7 @@ log = logging.getLogger("ffedge")
 
 @dataclass(frozen=True)
 class Update:
-    """What `finetune` did. Errors are percentages, or RMSE, on samples that the weights in question did not learn from."""
+    """What `finetune` did. Errors are percentages, or RMSE, on held-out samples."""
 
     kept: bool
     generation: int  # the live one, afterwards

@@ -1,7 +1,9 @@
 """ffrun finetune"""
 
 import sys
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Optional
 
@@ -53,15 +55,20 @@ def command(
     """
     manifest, asked = read_manifest(bundle), Options(layers=None if layers is None else parse_layers(layers), **options)
     read = partial(load_samples, data, manifest.preprocessing, manifest.task, split="train")
-    update = finetune(State(bundle, state), read, asked, engine, _show_progress if sys.stderr.isatty() else None)
+    with _progress_bar() as progress:
+        update = finetune(State(bundle, state), read, asked, engine, progress)
     if as_json:
         print_json(to_plain(update))
     else:
         _print_update(update, "error, %" if manifest.task.classifies else "RMSE")
 
 
-def _show_progress(done: int, parts: int) -> None:
-    click.echo(f"\rLearning [{'#' * (30 * done // parts):-<30}]", nl=done == parts, err=True)
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], object]]:
+    """A bar that appears, on a terminal, once training has begun."""
+    with ExitStack() as stack:
+        bar = cache(lambda: stack.enter_context(click.progressbar(length=100, label="Learning", file=sys.stderr)))
+        yield lambda share: sys.stderr.isatty() and bar().update(round(100 * share) - bar().pos)
 
 
 def _print_update(update: Update, figure: str) -> None:

@@ -1,6 +1,6 @@
 """A network that is being changed: one layer at a time in float, the others as they are on the engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -54,25 +54,22 @@ def with_layer(network: Network, number: int, arrays: Arrays, seen: Ranges) -> N
     return replace(network, arrays=quantize(following, _ranges(network, number + 1)).arrays)
 
 
-def blend(networks: Sequence[Network], shares: Sequence[float]) -> Network:
-    """The weighted mean of networks that descend from one another, a layer at a time, with ranges that hold them all."""
-    result = networks[0]
-    for number, layer in enumerate(result.layers, 1):
+def blend(start: Network, end: Network, share: float) -> Network:
+    """The network that lies `share` of the way from `start` to `end`, with ranges that hold both."""
+    if share == 1:
+        return end
+    result = start
+    for number, layer in enumerate(start.layers, 1):
         names = [f"{op.output}.{role}" for op in layer.ops if isinstance(op, (Conv, Linear)) for role in ROLES]
-        moved = [
-            name for name in names if any(other.arrays[name] is not networks[0].arrays[name] for other in networks)
-        ]
-        body_moved = any(name.startswith(convolution(result, number).output) for name in moved)
-        mean = dict.fromkeys(moved, np.float32(0))
-        for network, share in zip(networks, shares):
-            arrays = in_float(network, number) if body_moved else network.arrays
-            mean = {name: total + np.float32(share) * arrays[name] for name, total in mean.items()}
-        if body_moved:
-            each = [_ranges(network, number) for network in networks]
-            ranges = {name: (min(one[name][0] for one in each), max(one[name][1] for one in each)) for name in each[0]}
-            result = with_layer(result, number, in_float(result, number) | mean, ranges)
+        moved = [name for name in names if start.arrays[name] is not end.arrays[name]]
+        old, new = in_float(start, number), in_float(end, number)
+        between = {name: old[name] + np.float32(share) * (new[name] - old[name]) for name in moved}
+        if f"{convolution(start, number).output}.weight" in moved:
+            ranges = _ranges(start, number), _ranges(end, number)
+            both = {name: (min(r[name][0] for r in ranges), max(r[name][1] for r in ranges)) for name in ranges[0]}
+            result = with_layer(result, number, in_float(result, number) | between, both)
         else:
-            result = replace(result, arrays={**result.arrays, **mean})
+            result = replace(result, arrays={**result.arrays, **between})
     return result
 
 

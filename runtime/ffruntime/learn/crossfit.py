@@ -1,10 +1,6 @@
-"""Learn from labels once per fold, judge each result on the fold that it has not seen, and keep their mean.
+"""Learn from labels without each fold in turn, to judge a level on every sample; then learn from them all."""
 
-So every sample both teaches and validates, which matters when there are fifty.
-"""
-
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -19,47 +15,46 @@ from ffruntime.learn.options import Scope
 from ffruntime.learn.walk import Walk, Workshop
 
 
-@dataclass(frozen=True, eq=False)
-class Fits:
-    """What one level made of `start`, without each fold in turn. A `share` below 1 goes only part of the way there."""
+class CrossFit:
+    """A `share` below 1 goes only part of the way from `start` to the trained weights."""
 
-    start: Network
-    networks: list[Network]
+    def __init__(self, workshop: Workshop, start: Network, lesson: Lesson, scope: Scope) -> None:
+        assert lesson.y is not None
+        self.workshop, self.start, self.lesson, self.scope = workshop, start, lesson, scope
+        self.levels = [level for level in (LAYERS, READOUT) if level in scope]
+        views, sources = lesson.views(workshop)
+        self._targets, self._folds = Targets.of(start, lesson.y)[sources], lesson.folds()[sources]
+        self._walks: dict[str, Walk] = {}  # as far as all the folds of a level go together
+        self._fits: dict[str, list[Network]] = {level: [] for level in self.levels}
+        walk = Walk.begin(workshop, views, lesson.y[sources] if LAYERS in scope else None)
+        for level in self.levels:
+            while walk.number < min(self._trained(level), default=len(start.layers) + 1):
+                walk = walk.advance(start, readouts_of(start))
+            self._walks[level] = walk
+            for fold in range(FOLDS):
+                self._fits[level].append(self._fit(level, np.flatnonzero(self._folds != fold)))
+                workshop.progress(sum(map(len, self._fits.values())) / (FOLDS * len(self.levels) + 2))
 
-    def mean(self, share: float) -> Network:
-        return blend([self.start, *self.networks], [1 - share, *[share / FOLDS] * FOLDS])
-
-    def held_out(self, workshop: Workshop, lesson: Lesson, share: float, modes: Iterable[str]) -> Outputs:
-        rows = lesson.judged
-        folds, outputs = lesson.folds()[rows], {}
-        for fold, network in enumerate(self.networks):
-            damped = blend([self.start, network], [1 - share, share])
-            for term, values in workshop.outputs(damped, lesson.x, rows[folds == fold], modes).items():
+    def held_out(self, level: str, share: float, modes: Iterable[str]) -> Outputs:
+        """For each judged sample, the outputs of the weights that did not learn from it."""
+        rows = self.lesson.judged
+        folds, outputs = self.lesson.folds()[rows], dict[str, np.ndarray]()
+        for fold, network in enumerate(self._fits[level]):
+            damped = blend(self.start, network, share)
+            for term, values in self.workshop.outputs(damped, self.lesson.x, rows[folds == fold], modes).items():
                 outputs.setdefault(term, np.empty((len(rows), values.shape[1]), np.float32))[folds == fold] = values
         return outputs
 
+    def on_everything(self, level: str, share: float) -> Network:
+        return blend(self.start, self._fit(level, np.arange(len(self._folds))), share)
 
-def cross_fit(
-    workshop: Workshop, start: Network, lesson: Lesson, scope: Scope, tick: Callable[[], object]
-) -> dict[str, Fits]:
-    """The readouts follow their layers, so the level `layers` ends by training them too."""
-    assert lesson.y is not None
-    (views, sources), readouts = lesson.views(workshop), readouts_of(start)
-    targets, folds = Targets.of(start, lesson.y)[sources], lesson.folds()[sources]
-    fits = {}
+    def _trained(self, level: str) -> tuple[int, ...]:
+        return self.scope[LAYERS] if level == LAYERS else ()
 
-    def finish(network: Network, walk: Walk, rows: np.ndarray, trained: tuple[int, ...]) -> Network:
+    def _fit(self, level: str, rows: np.ndarray) -> Network:
+        """Readouts have to follow their layers, so the level `layers` ends by training them too."""
+        network, walk, trained = self.start, self._walks[level], self._trained(level)
         while walk.number <= len(network.layers):
-            network = train_layer(network, walk, targets, rows) if walk.number in trained else network
-            walk = walk.advance(network, readouts)
-        tick()
-        return train_readouts(network, walk, targets, rows, {*scope.get(READOUT, ()), *trained})
-
-    # What comes before a level's first layer is the same for every fold.
-    walk = Walk.begin(workshop, views, lesson.y[sources] if LAYERS in scope else None)
-    for level in (level for level in (LAYERS, READOUT) if level in scope):
-        trained = scope[LAYERS] if level == LAYERS else ()
-        while walk.number < min(trained, default=len(start.layers) + 1):
-            walk = walk.advance(start, readouts)
-        fits[level] = Fits(start, [finish(start, walk, np.flatnonzero(folds != k), trained) for k in range(FOLDS)])
-    return fits
+            network = train_layer(network, walk, self._targets, rows) if walk.number in trained else network
+            walk = walk.advance(network, readouts_of(network))
+        return train_readouts(network, walk, self._targets, rows, {*self.scope.get(READOUT, ()), *trained})

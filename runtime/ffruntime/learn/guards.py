@@ -69,8 +69,8 @@ def against_samples(situation: Situation) -> Optional[str]:
     count, wrong, usual = len(before.y), int(before.wrong.sum()), network.modes[ONE_PASS].error / 100
     if wrong == count or wrong / count > usual + max(EXCESS_MISTAKES, 2.5 * math.sqrt(usual * (1 - usual) / count)):
         return (
-            f"The model gets {wrong} of these {count} wrong, though they look like data on which it errs {usual:.0%} of "
-            "the time. Check the labels; if they are corrections, add samples that it got right."
+            f"The model gets {wrong} of these {count} wrong, though they look like data on which its error is "
+            f"{usual:.0%}. Check the labels; if they are corrections, add samples that it got right."
         )
     if not situation.changed and wrong < 5:
         return f"The model already gets {count - wrong} of these {count} right, and they look like its training data."
@@ -84,7 +84,7 @@ def against_unlabelled(situation: Situation, after: Trial, export: Network) -> O
     if was is None or now is None or usual is None:
         return None
     if now < was - CONFIDENCE_DROP:
-        return f"Confidence would fall from {was:.2f} to {now:.2f}, as it does when few classes are present. Give a mix of them."
+        return f"Confidence would fall from {was:.2f} to {now:.2f}, as when few classes are present. Give a mix."
     guess = 1 / export.task.outputs
     if now + max(now - was, 0) - guess < LEAST_CONFIDENCE * (usual - guess):
         return f"Confidence would be {now:.2f}, against {usual:.2f} in training: the change is too great. Give labels."
@@ -101,7 +101,9 @@ def against_labelled(situation: Situation, after: Trial) -> Optional[str]:
     if not situation.changed and before.network.task.classifies:
         fixed, broken = int((before.wrong & ~after.wrong).sum()), int((after.wrong & ~before.wrong).sum())
         if fixed - broken <= 2 * math.sqrt(fixed + broken):
-            return f"It would fix {fixed} held-out samples and break {broken}, which could be chance. More samples may help."
+            return (
+                f"It would fix {fixed} held-out samples and break {broken}, which could be chance. Give more samples."
+            )
     return None
 
 

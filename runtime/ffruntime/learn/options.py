@@ -40,7 +40,7 @@ class Options:
         needs, every = training_bytes(network, batch=1), range(1, len(network.layers) + 1)
         if not needs:
             raise OptionError(
-                "This model was trained end to end, so its layers cannot learn on the device. Train it with --rule energy."
+                "This model was trained end to end, so it cannot learn on the device. Train with --rule energy."
             )
         for level in set(self.levels) - set(LEVELS):
             raise OptionError(f"There is no level {level!r}. Use {' or '.join(LEVELS)}.")
@@ -64,7 +64,8 @@ class Options:
         for level, numbers in scope.items():
             if fitting[level] != numbers:
                 size, number = max((needs[level][n - 1], n) for n in numbers)
-                cause = f"The level {level} needs {show(1.005 * size, BYTES)} for layer {number}, and --memory gives {show(cap, BYTES)}."
+                needed = show(1.005 * size, BYTES)  # rounded up, so that the figure is enough
+                cause = f"The level {level} needs {needed} for layer {number}, and --memory gives {show(cap, BYTES)}."
                 if not any(fitting.values()) or (self.levels and (self.layers or not fitting[level])):
                     raise OptionError(f"{cause} Raise it, or pick other layers with --layers.")
                 log.warning("%s Leaving out what does not fit.", cause)

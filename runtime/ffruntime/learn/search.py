@@ -1,14 +1,14 @@
 """Try the levels that the data allows, and settle on the best combination, or on a reason to keep none."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Optional
 
 import numpy as np
 
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn import guards
-from ffruntime.learn.crossfit import cross_fit
+from ffruntime.learn.crossfit import CrossFit
 from ffruntime.learn.guards import Situation
 from ffruntime.learn.lesson import Lesson
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
@@ -44,16 +44,16 @@ class Search:
         novelty = Novelty.of(export, Walk.begin(workshop, self.judged.x), self.as_exported.predicted_mix)
         self.situation = Situation.of(before, novelty)
 
-    def run(self, tick: Callable[[], object]) -> Outcome:
+    def run(self) -> Outcome:
         situation, force, before = self.situation, self.options.force, self.situation.before
         if not force and (objection := self._objection_at_sight()):
             return Outcome(objection, before)
         best, share = self._best_without_gradients(), 1.0
-        tick()
         if self.lesson.y is None:
             objection = guards.against_unlabelled(situation, best, self.export)
         else:
-            best, share = self._best_with_gradients(best, tick)
+            best, share = self._best_with_gradients(best)
+            self.workshop.progress(1.0)
             objection = None if self._has_returned(best) else guards.against_labelled(situation, best)
         if objection and not force:
             return Outcome(objection, before, best, share, self.tried)
@@ -113,29 +113,28 @@ class Search:
         self.tried |= {"+".join(trial.levels): trial.error or 0.0 for trial in trials}
         return min(trials if self.options.levels else [before, *trials], key=lambda trial: trial.losses.mean())
 
-    def _best_with_gradients(self, start: Trial, tick: Callable[[], object]) -> tuple[Trial, float]:
+    def _best_with_gradients(self, start: Trial) -> tuple[Trial, float]:
         assert self.lesson.y is not None
         scope, asked = dict(self.scope), self.options.levels
         if not asked and not guards.covers_classes(self.live, self.lesson.y):
             scope.pop(LAYERS, None)  # a layer would give up what only the absent classes need
         if not scope.keys() & {READOUT, LAYERS} or self._has_returned(start):
             return start, 1.0
-        fits, trials = cross_fit(self.workshop, start.network, self.lesson, scope, tick), {}
-        for level, fit in fits.items():
-            for share in SHARES:
-                outputs = fit.held_out(self.workshop, self.lesson, share, [ONE_PASS])
-                trials[level, share] = Trial(start.network, outputs, start.y, (*start.levels, level))
+        fits, trials = CrossFit(self.workshop, start.network, self.lesson, scope), {}
+        for level, share in product(fits.levels, SHARES):
+            outputs = fits.held_out(level, share, [ONE_PASS])
+            trials[level, share] = Trial(start.network, outputs, start.y, (*start.levels, level))
         gains = {key: trial.gain_over(start, self.situation.caution) for key, trial in trials.items()}
         for key in sorted(gains, key=gains.__getitem__):
             self.tried["+".join(trials[key].levels)] = trials[key].error or 0.0
         level, share = max(gains, key=gains.__getitem__)
         if gains[level, share] <= 0 and (start.levels or not self.options.force):
             return start, 1.0
-        network = fits[level].mean(share)
+        network = fits.on_everything(level, share)
         if level == LAYERS:
             walk = Walk.begin(self.workshop, self.judged.x, self.judged.y)
             network = record_statistics(network, walk, min(scope[LAYERS]), self._evidence())
-        outputs = fits[level].held_out(self.workshop, self.lesson, share, network.modes)
+        outputs = fits.held_out(level, share, network.modes)
         return replace(trials[level, share], network=network, outputs=outputs), share
 
     def _evidence(self) -> Evidence:

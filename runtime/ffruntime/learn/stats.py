@@ -1,4 +1,4 @@
-"""The level `stats`: make each layer see, on new data, the statistics that it saw in training. No labels, no gradients."""
+"""The level `stats`: give each layer, on new data, the statistics that it had in training. No labels, no gradients."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace

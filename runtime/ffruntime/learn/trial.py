@@ -44,7 +44,7 @@ class Trial:
 
     @cached_property
     def losses(self) -> np.ndarray:
-        """Per sample, and far less noisy than the error. Guessing the commoner class, or being less sure, gains nothing."""
+        """Per sample; far less noisy than the error. Guessing the commoner class, or being less sure, gains nothing."""
         assert self.y is not None
         if not self.network.task.classifies:
             return np.square((self.answers - self.y) / self.network.arrays["target.gain"]).mean(axis=1)

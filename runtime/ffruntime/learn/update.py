@@ -23,15 +23,13 @@ from ffruntime.learn.walk import Workshop
 from ffruntime.state import State
 from ffruntime.store import Update, commit, locked
 
-Progress = Callable[[int, int], object]  # takes the parts done, and their number
-
 
 def finetune(
     state: State,
     read: Callable[[], Samples],
     options: Options,
     engine: Optional[str] = None,
-    progress: Optional[Progress] = None,
+    progress: Callable[[float], object] = float,
 ) -> Update:
     """Learn from the samples that `read` gives. It is called only once the options and the state folder prove good."""
     with nullcontext() if options.dry_run else locked(state):
@@ -39,28 +37,22 @@ def finetune(
         scope = options.scope(bundle.network)
         if "class.share" not in bundle.network.arrays:
             raise BundleError(f"{state.export} lacks the statistics that learning needs. Train and export it again.")
-        workshop = Workshop(
-            choose_engine(bundle, engine), bundle, None if options.dry_run else state.root, options.memory_bytes
-        )
+        scratch = None if options.dry_run else state.root
+        workshop = Workshop(choose_engine(bundle, engine), bundle, scratch, options.memory_bytes, progress)
         lesson = Lesson.of(workshop, read())
         if lesson.y is None and (STATS not in scope or set(options.levels) - {STATS}):
             raise DataError(
-                "The data has no labels, which only the level stats can do without. Give each class a folder, or put the labels in `y`."
+                "The data has no labels, which only the level stats can do without. "
+                "Give each class a folder, or put the labels in `y`."
             )
         objection = against_lesson(lesson, bundle.network)
         if objection and not (options.force and len(lesson) >= FOLDS):
             outcome = Outcome(objection)
         else:
             export = state.open(0).network if generation else bundle.network
-            parts = 1 + FOLDS * len(scope.keys() - {STATS}) * (lesson.y is not None)
-            done = iter(range(1, parts + 1))
-            outcome = Search(workshop, export, lesson, options, scope).run(
-                lambda: progress and progress(next(done), parts)
-            )
+            outcome = Search(workshop, export, lesson, options, scope).run()
         update = replace(_record(outcome, lesson, generation), dry_run=options.dry_run)
-        if outcome.objection or outcome.after is None:
-            return update
-        if options.dry_run:
+        if outcome.objection or outcome.after is None or options.dry_run:
             return update
         return commit(state, bundle.rewritten(outcome.after.network), replace(update, kept=True))
 

@@ -1,6 +1,6 @@
-"""Samples on their way through a network. The engine runs each layer once it is settled, and a shelf holds the result."""
+"""Samples on their way through a network. The engine runs each settled layer, and a shelf holds the result."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Optional
@@ -31,6 +31,7 @@ class Workshop:
     bundle: Bundle
     folder: Optional[Path]  # for shelves
     memory: Optional[float] = None
+    progress: Callable[[float], object] = float  # is told the share of the work that is done
 
     def session(self, network: Network, number: int) -> Session:
         return layer_session(self.engine, self.bundle, network, number)
