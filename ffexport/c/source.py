@@ -30,9 +30,7 @@ class Source:
         translator = Translator(self.learning.offsets if self.learning else {})
         if self.learning:
             self.programs["learning_pass"] = self.learning.schedule
-            self.arena_bytes |= {
-                level: self.learning.state_offset + size for level, size in self.learning.state_bytes.items()
-            }
+            self.arena_bytes |= self.learning.arena_bytes
         self.functions = [translator.function(name, schedule) for name, schedule in self.programs.items()]
         self._labels = translator.define("labels", "char *const", [string(label) for label in network.task.labels])
         self._learning = self.learning.describe(translator) if self.learning else {}
@@ -53,6 +51,7 @@ class Source:
             "arena_bytes": [self.arena_bytes[level] if level in (INFERENCE, *levels) else 0 for level in LEVELS],
             "tally_offset": learning.tally_offset if learning else 0,
             "state_offset": learning.state_offset if learning else 0,
+            "state_bytes": [learning.state_bytes.get(level, 0) if learning else 0 for level in LEVELS],
         }
         described = [Constant("network", "ffm_network", fields)]
         if learning:

@@ -119,6 +119,7 @@ class Translator:
             "weights": self.array(step, "weights", padded.reshape(-1, 2, depth).transpose(0, 2, 1)),
             "channels": self.define(f"{_name(step)}_channels", "ffm_channel", channels, step.layer),
             "learned": self.learned.get(op.output, 0),
+            "learned_weights": self.learned.get(f"{op.output}.weight", 0),
         }
 
 

@@ -130,19 +130,23 @@ void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *
     int8_t *cell = output;
     const ffm_channel *learned = model->state && op->learned ? (void *)(model->state + op->learned) : NULL;
     const ffm_channel *channels = learned && learned->shift ? learned : op->channels;
+    const int8_t *weights = op->weights;
+    if (channels == learned && op->learned_weights) weights = (const int8_t *)model->state + op->learned_weights;
+    const ffm_watch *watch = model->watch && model->watch->op == op ? model->watch : NULL;
+    if (watch && watch->on_input) watch->on_input(watch, input);
 
     for (int32_t position = 0; position < positions; position += 2) {
         const int32_t used = position + 1 < positions ? 2 : 1;
         gather(op, input, position, lanes);
         gather(op, input, position + used - 1, lanes + 2);
-        for (int32_t c = 0; c < filters; c += 2) multiply(op->weights + c * depth, lanes, depth, sums + 2 * c);
+        for (int32_t c = 0; c < filters; c += 2) multiply(weights + c * depth, lanes, depth, sums + 2 * c);
         for (int32_t lane = 0; lane < used; lane++) {
             const int32_t within = (position + lane) % window;
             for (int32_t c = 0; c < filters; c++) {
                 if (within == 0 || sums[2 * c + lane] > largest[c]) largest[c] = sums[2 * c + lane];
             }
             if (within < window - 1) continue;
-            if (model->observed == op) ffm_observe(model, largest, filters);
+            if (watch && watch->on_sums) watch->on_sums(watch, largest);
             requantize(op, channels, largest, cell);
             cell += filters;
         }

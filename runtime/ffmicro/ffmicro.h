@@ -11,7 +11,8 @@ typedef enum {
     FFM_BAD_ARENA,    /* smaller than the level or the saved state needs, or not aligned to 4 bytes */
     FFM_BAD_INPUT,    /* NaN or infinity in the sample, or values so large that the answer overflows */
     FFM_UNSUPPORTED,  /* a mode that the model lacks, or learning above the level given to init */
-    FFM_PENDING,      /* more samples are needed first */
+    FFM_PENDING,      /* a round of `stats` needs more samples first */
+    FFM_NOT_FRESH,    /* a round of `stats` starts from the export, and this model has learned or loaded since init */
     FFM_REJECTED,     /* learning from these samples would have done harm, so the model is as it was */
     FFM_NO_STATE,     /* neither slot holds a whole state */
     FFM_OTHER_MODEL,  /* the slots hold only another export's state, which is ignored */
@@ -35,7 +36,7 @@ typedef struct {
 typedef struct {
     const struct ffm_network *network;
     uint8_t *work, *state;
-    const void *observed;
+    const struct ffm_watch *watch;
     ffm_level level;
 } ffm_model;
 

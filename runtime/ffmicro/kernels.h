@@ -39,7 +39,7 @@ typedef struct {
     int32_t lowest;        /* the output's zero under a ReLU, or else -128 */
     const int8_t *weights; /* [pairs of filters][depth][2] */
     const ffm_channel *channels;
-    int32_t learned; /* where the state holds channels that replace these, unless they are all zero; 0 if nowhere */
+    int32_t learned, learned_weights; /* where the state holds their replacements, once there are any; 0 if nowhere */
 } ffm_conv_op;
 
 typedef struct {
@@ -84,6 +84,19 @@ typedef struct {
     ffm_tensor input, output;
 } ffm_plain_op;
 
+/* The start of the learned state, in RAM and in a slot. The CRC covers all that follows it, up to `bytes`. */
+typedef struct {
+    uint32_t crc, magic, model[2], sequence, bytes;
+    uint32_t samples; /* that the readouts have learned from */
+} ffm_header;
+
+/* How `stats` looks into one convolution: at its input, or at the sums of each pooled position. */
+typedef struct ffm_watch {
+    const ffm_conv_op *op;
+    void (*on_input)(const struct ffm_watch *watch, const void *input);
+    void (*on_sums)(const struct ffm_watch *watch, const int32_t *sums);
+} ffm_watch;
+
 /* `scratch` holds 4 * depth bytes, and 12 for each filter, with their number rounded up to an even one. */
 void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *output, void *scratch);
 void ffm_add_label(const ffm_add_label_op *op, const void *input, void *output, int32_t label);
@@ -98,10 +111,9 @@ void ffm_softmax(const ffm_plain_op *op, const void *input, void *output);
 /* The real value of a tensor's element. */
 float ffm_get(const ffm_tensor *tensor, const void *data, int32_t i);
 
-/* Count one pooled position of the convolution that `stats` is measuring. */
-void ffm_observe(ffm_model *model, const int32_t *sums, int32_t channels);
-
 static inline int32_t ffm_size(const ffm_tensor *tensor) { return tensor->height * tensor->width * tensor->channels; }
+
+static inline ffm_header *ffm_header_of(const ffm_model *model) { return (void *)model->state; }
 
 static inline ffm_correction ffm_correction_of(const ffm_model *model, const ffm_linear_op *op) {
     float *power = (float *)(void *)(model->state + op->learned), *bias = power + 1 + ffm_size(&op->input);

@@ -4,28 +4,34 @@
 
 #include "network.h"
 
-/* The start of the state, in RAM and in a slot. The CRC covers all that follows it, up to `bytes`. */
-typedef struct {
-    uint32_t crc, magic, model[2], sequence, bytes;
-    uint32_t samples; /* that the readouts have learned from */
-} ffm_header;
-
 typedef struct {
     float mean, variance;
 } ffm_moments;
 
-/* Progress that is not saved. The moments of the widest convolution follow, then a copy of all learned channels. */
+/* Progress that is not saved. */
 typedef struct {
-    int32_t samples, seen; /* in this round of `stats` */
-    int32_t positions;     /* that the moments hold */
-    float confidence[2];   /* summed, before the round's changes and after them */
+    int32_t samples, seen;  /* in this round of `stats` */
+    int32_t count;          /* of the values that this stage has measured */
+    float confidence[2];    /* the mean, before the round's changes and after them */
     int32_t label, repeats; /* of the latest labelled samples */
-    ffm_moments moments[];
 } ffm_tally;
 
+/* What the input of a convolution looked like in training, in patches of `n` values. */
+typedef struct {
+    ffm_pair patch;
+    int32_t n;
+    const float *covariance; /* [n][n], scaled to a mean variance of 1, with the ridge added */
+    float ridge;
+    float floor;       /* its smallest eigenvalue, without the ridge */
+    float noise_share; /* of any higher floor in the new data, which is damped instead of amplified */
+    float strength;    /* how far to go, from 0 to 1 */
+} ffm_colour;
+
+/* A stage matches either a convolution's input or its channels. */
 typedef struct {
     const ffm_conv_op *op;
-    const ffm_moments *trained; /* of each channel's pooled `sum + bias`, on the training data */
+    const ffm_colour *colour;
+    const ffm_moments *moments; /* of each channel's pooled `sum + bias` in training */
 } ffm_stage;
 
 typedef struct {
@@ -41,7 +47,8 @@ typedef struct {
     int32_t stage_count, readout_count;
     const ffm_stage *stages;
     const ffm_readout *readouts;
-    uint32_t copy_offset, channel_bytes;
+    float largest_gain;                       /* by which `stats` may scale a channel */
+    float tolerated_fall, least_confidence;   /* in the mean confidence, for a round of `stats` to be kept */
     const float *target_gain, *target_offset; /* a regressor's units */
 } ffm_learning;
 
@@ -57,11 +64,21 @@ ffm_status ffm_learn_values(const ffm_learning *learning, ffm_model *model, cons
 ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash);
 ffm_status ffm_load(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash);
 
+/* `scratch` holds 3 * n * n + 5 * n floats, and one for each weight of a filter. It starts as zeros. */
+void ffm_measure_colour(const ffm_stage *stage, const void *input, float *scratch, int32_t *count);
+void ffm_match_colour(const ffm_stage *stage, float *scratch, int8_t *weights, ffm_channel *channels);
+
+/* A channel whose output is `gain * (sum + bias)` times the exported one's multiplier. */
+ffm_channel ffm_rescaled(ffm_channel exported, float gain, float bias);
+
+static inline float ffm_clamp(float value, float low, float high) { return value > high ? high : value > low ? value : low; }
+
+static inline int32_t ffm_round(float value) { return (int32_t)(value + (value < 0.0f ? -0.5f : 0.5f)); }
+
 static inline ffm_status ffm_can_learn(const ffm_network *network, const ffm_model *model, ffm_level level) {
     return !model || model->network != network ? FFM_BAD_ARGUMENT : model->level < level ? FFM_UNSUPPORTED : FFM_OK;
 }
 
-static inline ffm_header *ffm_header_of(const ffm_model *model) { return (void *)model->state; }
 static inline ffm_tally *ffm_tally_of(const ffm_model *model) { return (void *)(model->work + model->network->tally_offset); }
 
 #endif

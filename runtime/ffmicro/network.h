@@ -15,6 +15,7 @@ typedef struct ffm_network {
     uint32_t arena_bytes[FFM_LEVELS]; /* 0 for a level that it lacks */
     /* For learning the arena has three parts: the programs' tensors, an ffm_tally, and the state, which is saved. */
     uint32_t tally_offset, state_offset;
+    uint32_t state_bytes[FFM_LEVELS];
 } ffm_network;
 
 ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level level, void *arena, size_t bytes);

@@ -40,7 +40,7 @@ static void descend(ffm_model *model, const ffm_readout *readout, const float *e
         int16_t *weights = learned.weights + o * size;
         for (int32_t i = 0; i < size; i++) {
             const float moved = (float)weights[i] - reach * errors[o] * (ffm_get(&op->input, features, i) - learned.mean[i]);
-            weights[i] = (int16_t)(moved > 32766.0f ? 32767.0f : moved > -32766.0f ? moved + (moved < 0.0f ? -0.5f : 0.5f) : -32767.0f);
+            weights[i] = (int16_t)ffm_round(ffm_clamp(moved, -32767.0f, 32767.0f));
         }
         learned.bias[o] -= pace * rate.bias * errors[o];
     }
@@ -54,6 +54,7 @@ ffm_status ffm_learn_label(const ffm_learning *learning, ffm_model *model, const
     ffm_status status = ffm_can_learn(learning->network, model, FFM_READOUT);
     if (status != FFM_OK) return status;
     ffm_tally *tally = ffm_tally_of(model);
+    if (tally->seen) return FFM_PENDING;
     if (label < 0 || label >= classes) return FFM_BAD_ARGUMENT;
     if (label == tally->label && tally->repeats == MOST_REPEATS) return FFM_REJECTED;
     if ((status = ffm_run(learning->program, model, input, &result)) != FFM_OK) return status;

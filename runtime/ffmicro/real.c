@@ -114,11 +114,12 @@ static float correction(const ffm_model *model, const ffm_linear_op *op, const v
 
 void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, void *output) {
     const int32_t size = ffm_size(&op->input);
+    const int corrected = op->learned && model->level == FFM_READOUT && ffm_header_of(model)->samples;
     const float *weights = op->weights;
     for (int32_t o = 0; o < op->output.channels; o++, weights += size + 1) {
         float sum = 0.0f;
         for (int32_t i = 0; i < size; i++) sum += weights[i] * ffm_get(&op->input, input, i);
-        if (model->level == FFM_READOUT && op->learned) sum += correction(model, op, input, o);
+        if (corrected) sum += correction(model, op, input, o);
         put(&op->output, output, o, sum + weights[size]);
     }
 }

@@ -55,10 +55,6 @@ static ffm_status search(const ffm_slots *slots, const ffm_flash *flash, uint32_
     return *newest == NONE ? lacking : FFM_OK;
 }
 
-static uint32_t state_bytes(const ffm_model *model) {
-    return model->network->arena_bytes[model->level] - model->network->state_offset;
-}
-
 ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash) {
     ffm_header old = {0};
     uint32_t newest;
@@ -69,7 +65,7 @@ ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *f
     if (status == FFM_FLASH_ERROR || status == FFM_BAD_ARGUMENT) return status;
 
     ffm_header *state = ffm_header_of(model);
-    const uint32_t bytes = state_bytes(model), slot = newest == 0, start = slot * slots->slot_bytes;
+    const uint32_t bytes = slots->network->state_bytes[model->level], slot = newest == 0, start = slot * slots->slot_bytes;
     const uint32_t chunk = (CHUNK_BYTES + slots->program_bytes - 1) / slots->program_bytes * slots->program_bytes;
 
     *state = (ffm_header){0, MAGIC, {slots->model[0], slots->model[1]}, old.sequence + 1, bytes, state->samples};
@@ -91,7 +87,7 @@ ffm_status ffm_load(const ffm_slots *slots, ffm_model *model, const ffm_flash *f
     ffm_status status = ffm_can_learn(slots->network, model, FFM_STATS);
     if (status == FFM_OK) status = search(slots, flash, &newest, &found);
     if (status != FFM_OK) return status;
-    if (found.bytes > state_bytes(model)) return FFM_BAD_ARENA;
+    if (found.bytes > slots->network->state_bytes[model->level]) return FFM_BAD_ARENA;
 
     ffm_forget(model); /* the state of a lower level fills only the start */
     const int failed = flash->read(flash->context, newest * slots->slot_bytes, model->state, found.bytes);

@@ -1,49 +1,76 @@
-/* The level `stats`: without labels, bring each channel's mean and variance back to what they were in training.
+/* The level `stats`: without labels, make each layer see on new data the statistics that it saw in training.
  *
- * A chip cannot replay samples, so a round is cut into equal stages. Each convolution in turn is measured on one
- * stage and then reset. A last stage checks the outcome. */
+ * A chip cannot replay samples, so a round is cut into equal stages. Each measures one thing, behind the layers that
+ * are already put right, and then corrects it. A last stage checks the outcome.
+ *
+ * A round starts from the export. So there is nothing to back up, and the room for the readouts serves as scratch. */
 #include "learning.h"
 
 #define FEWEST_PER_STAGE 4
-#define LARGEST_GAIN 8.0f
-#define TOLERATED_FALL 0.15f /* in mean confidence; it falls further when the samples are of too few classes */
+#define LARGEST_BIAS 536870912.0f
 
-static float clamp(float value, float low, float high) { return value < low ? low : value > high ? high : value; }
+typedef struct {
+    ffm_watch watch;
+    const ffm_stage *stage;
+    ffm_tally *tally;
+    void *scratch;
+} observer;
 
-static void copy(uint8_t *to, const uint8_t *from, uint32_t bytes) {
-    for (uint32_t i = 0; i < bytes; i++) to[i] = from[i];
+static void on_input(const ffm_watch *watch, const void *input) {
+    const observer *self = (const observer *)watch;
+    ffm_measure_colour(self->stage, input, self->scratch, &self->tally->count);
 }
 
 /* Welford's update, which keeps its precision where the mean dwarfs the spread. */
-void ffm_observe(ffm_model *model, const int32_t *sums, int32_t channels) {
-    ffm_tally *tally = ffm_tally_of(model);
-    const float share = 1.0f / (float)++tally->positions;
-    for (int32_t c = 0; c < channels; c++) {
-        ffm_moments *seen = &tally->moments[c];
+static void on_sums(const ffm_watch *watch, const int32_t *sums) {
+    const observer *self = (const observer *)watch;
+    const float share = 1.0f / (float)++self->tally->count;
+    ffm_moments *seen = self->scratch;
+    for (int32_t c = 0; c < watch->op->output.channels; c++, seen++) {
         const float gap = (float)sums[c] - seen->mean;
         seen->mean += share * gap;
-        seen->variance = (1.0f - share) * (seen->variance + share * gap * gap);
+        seen->variance += share * ((1.0f - share) * gap * gap - seen->variance);
     }
 }
 
-/* It always starts from the exported channel, so that rounds do not pile up errors. */
-static ffm_channel restored(ffm_channel exported, ffm_moments trained, ffm_moments seen) {
-    const float gain = clamp(sqrtf((trained.variance + 1.0f) / (seen.variance + 1.0f)), 1.0f / LARGEST_GAIN, LARGEST_GAIN);
+ffm_channel ffm_rescaled(ffm_channel exported, float gain, float bias) {
     float multiplier = (float)exported.multiplier * gain;
     int32_t shift = exported.shift;
     for (; multiplier >= 2147483648.0f; shift--) multiplier *= 0.5f;
-    const float bias = clamp(trained.mean / gain - seen.mean, -536870912.0f, 536870912.0f);
-    return (ffm_channel){(int32_t)bias, (int32_t)multiplier, shift};
+    return (ffm_channel){ffm_round(ffm_clamp(bias, -LARGEST_BIAS, LARGEST_BIAS)), (int32_t)multiplier, shift};
 }
 
-static void finish_stage(ffm_model *model, const ffm_stage *stage) {
-    ffm_tally *tally = ffm_tally_of(model);
-    ffm_channel *channels = (void *)(model->state + stage->op->learned);
+static void match_channels(const ffm_stage *stage, const ffm_moments *seen, float most, ffm_channel *channels) {
     for (int32_t c = 0; c < stage->op->output.channels; c++) {
-        channels[c] = restored(stage->op->channels[c], stage->trained[c], tally->moments[c]);
-        tally->moments[c] = (ffm_moments){0.0f, 0.0f};
+        const ffm_moments trained = stage->moments[c];
+        const float gain = ffm_clamp(sqrtf((trained.variance + 1.0f) / (seen[c].variance + 1.0f)), 1.0f / most, most);
+        channels[c] = ffm_rescaled(stage->op->channels[c], gain, trained.mean / gain - seen[c].mean);
     }
-    tally->positions = 0;
+}
+
+static void finish_stage(const ffm_learning *learning, ffm_model *model, const observer *seen) {
+    const ffm_stage *stage = seen->stage;
+    ffm_channel *channels = (void *)(model->state + stage->op->learned);
+    if (stage->colour) {
+        ffm_match_colour(stage, seen->scratch, (int8_t *)model->state + stage->op->learned_weights, channels);
+    } else {
+        match_channels(stage, seen->scratch, learning->largest_gain, channels);
+    }
+    seen->tally->count = 0;
+    for (uint8_t *at = seen->scratch; at < model->work + model->network->arena_bytes[FFM_STATS]; at++) *at = 0;
+}
+
+static int is_fresh(const ffm_learning *learning, const ffm_model *model) {
+    const ffm_channel *first = (void *)(model->state + learning->stages[0].op->learned);
+    return !first->shift && !ffm_header_of(model)->samples;
+}
+
+/* Mean confidence falls when the samples were of too few classes, and stays low when the change is too great.
+ * The two means are of different samples, so a fall must also exceed their standard error. */
+static int is_sound(const ffm_learning *learning, float before, float after, int32_t samples) {
+    const float spread = ffm_clamp(before * (1.0f - before) + after * (1.0f - after), 0.0f, 1.0f);
+    const float chance = 0.5f * sqrtf(spread / (float)samples), rise = ffm_clamp(after - before, 0.0f, 1.0f);
+    return before - after <= learning->tolerated_fall + chance && after + rise + chance >= learning->least_confidence;
 }
 
 ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const void *input, int32_t samples) {
@@ -51,28 +78,30 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     ffm_status status = ffm_can_learn(learning->network, model, FFM_STATS);
     if (status != FFM_OK) return status;
     ffm_tally *tally = ffm_tally_of(model);
-    uint8_t *channels = model->state + sizeof(ffm_header), *before = model->work + learning->copy_offset;
     const int32_t last = learning->stage_count, length = samples / (last + 1);
     if (length < FEWEST_PER_STAGE || (tally->seen && samples != tally->samples)) return FFM_BAD_ARGUMENT;
+    if (!tally->seen && !is_fresh(learning, model)) return FFM_NOT_FRESH;
 
-    const int32_t stage = tally->seen / length;
-    model->observed = stage < last ? learning->stages[stage].op : NULL;
+    const int32_t index = tally->seen / length;
+    observer seen = {{NULL, NULL, NULL}, NULL, tally, model->state + model->network->state_bytes[FFM_STATS]};
+    if (index < last) {
+        seen.stage = &learning->stages[index];
+        seen.watch = (ffm_watch){seen.stage->op, seen.stage->colour ? on_input : NULL, seen.stage->colour ? NULL : on_sums};
+    }
+    model->watch = &seen.watch;
     status = ffm_run(learning->program, model, input, &result);
-    model->observed = NULL;
+    model->watch = NULL;
     if (status != FFM_OK) return status;
 
-    if (!tally->seen++) {
-        copy(before, channels, learning->channel_bytes);
-        tally->samples = samples;
-        tally->confidence[0] = tally->confidence[1] = 0.0f;
-    }
-    if (stage == 0) tally->confidence[0] += result.confidence / (float)length;
-    if (stage >= last) tally->confidence[1] += result.confidence / (float)(samples - last * length);
-    if (stage < last && tally->seen % length == 0) finish_stage(model, &learning->stages[stage]);
+    tally->samples = samples;
+    tally->seen++;
+    if (index == 0) tally->confidence[0] += result.confidence / (float)length;
+    if (index >= last) tally->confidence[1] += result.confidence / (float)(samples - last * length);
+    if (index < last && tally->seen % length == 0) finish_stage(learning, model, &seen);
     if (tally->seen < samples) return FFM_PENDING;
 
     tally->seen = 0;
-    if (tally->confidence[1] >= tally->confidence[0] - TOLERATED_FALL) return FFM_OK;
-    copy(channels, before, learning->channel_bytes);
+    if (is_sound(learning, tally->confidence[0], tally->confidence[1], length)) return FFM_OK;
+    ffm_forget(model);
     return FFM_REJECTED;
 }
