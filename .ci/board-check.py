@@ -1,7 +1,7 @@
 """Hold a bundle's answers under another Python against this machine's. `.ci/arm` and `.ci/old-engines` use it.
 
 board-check.py export FOLDER TARGET...          train three small models, and export each for each target
-board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict and finetune on each engine (a,b), then stream
+board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict, finetune and eval on each engine (a,b), then stream
 """
 
 import json
@@ -14,7 +14,8 @@ import numpy as np
 from PIL import Image
 
 HOST = [sys.executable]
-LEAST_AGREEMENT = 0.98  # engines round differently, which may flip a close call
+# Old engines round differently, which may flip a close call but hardly moves the probabilities.
+LEAST_AGREEMENT, LARGEST_MEAN_GAP = 0.95, 0.01
 
 
 def export(folder: Path, targets: list[str]) -> None:
@@ -28,14 +29,14 @@ def export(folder: Path, targets: list[str]) -> None:
     np.savez(folder / "test.npz", x=x[:100], y=y[:100])
     Image.fromarray(x[0]).resize((40, 30)).save(folder / "digit.png")
     washed_out = x // 3 + 120
-    np.savez(folder / "shifted.npz", x=washed_out[100:300], y=y[100:300])
+    np.savez(folder / "shifted.npz", x=washed_out[100:180], y=y[100:180])
     np.savez(folder / "shifted-test.npz", x=washed_out[:100], y=y[:100])
     wave = np.sin(np.arange(600) / 5) + np.random.default_rng(0).normal(0, 0.05, 600)
     for name, values in ("series.csv", wave[:500]), ("stream.csv", wave[500:]):
         np.savetxt(folder / name, values, "%.4f", header="value", comments="")
 
     models = {
-        "conv": fftrain.fit(x[300:], y[300:], model="12,20p,d32", epochs=6),
+        "conv": fftrain.fit(x[300:], y[300:], model="6p,10,d24", epochs=12),
         "dense": fftrain.fit(x[300:], y[300:], model="d64,d48", rule="hinton", epochs=20),
         "forecast": fftrain.fit(folder / "series.csv", forecast="value", window=16, horizon=4, epochs=2),
     }
@@ -51,13 +52,11 @@ def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) 
         return ffrun(HOST, bundles / model, *arguments), ffrun(board, bundles / model, *arguments, "--engine", engine)
 
     def same_labels(step: str, model: str, *arguments: object) -> None:
-        ours, theirs = ([line["label"] for line in lines] for lines in both(model, "predict", *arguments))
-        same = sum(one == other for one, other in zip(ours, theirs, strict=True))
-        report(
-            f"{where}, {step}",
-            same >= LEAST_AGREEMENT * len(ours) and len(set(ours)) > 5,
-            f"{same} of {len(ours)} labels as here",
-        )
+        ours, theirs = (np.array([line["scores"] for line in lines]) for lines in both(model, "predict", *arguments))
+        labels = ours.argmax(axis=1)
+        same, gap = labels == theirs.argmax(axis=1), np.abs(ours - theirs).mean()
+        passed = same.mean() >= LEAST_AGREEMENT and gap < LARGEST_MEAN_GAP and len(set(labels)) > 5
+        report(f"{where}, {step}", passed, f"{same.sum()} of {len(same)} labels as here, scores {gap:.1g} apart")
 
     for model, mode in ("conv", "one-pass"), ("conv", "early-exit"), ("dense", "multi-pass"):
         same_labels(f"{model} {mode}", model, data / "test.npz", data / "digit.png", "--mode", mode)
@@ -65,7 +64,7 @@ def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) 
     conv, learned = bundles / "conv", ("--state", state)
     (before,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz")
     (update,) = ffrun(board, conv, "finetune", data / "shifted.npz", "--level", "layers", "--engine", engine, *learned)
-    (after,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz", *learned)
+    (after,) = ffrun(board, conv, "eval", data / "shifted-test.npz", "--engine", engine, *learned)
     report(
         f"{where}, finetune",
         update["kept"] and after["error"] < before["error"] / 2,

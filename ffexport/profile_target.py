@@ -14,6 +14,7 @@ from ffruntime.learn.memory import training_bytes
 
 # Python, numpy and the engine, resident on x86-64 with a model of next to no size.
 PROCESS_BYTES = {"litert": 41 << 20, "onnxruntime": 62 << 20}
+LEARNER_BYTES = 11 << 20  # what `ffrun finetune` adds to that: its code, BLAS, and sessions for the candidates
 WEIGHT_COPIES = 2  # the file, and the engine's repacked form
 
 
@@ -95,7 +96,9 @@ def _memory_in_engine(network: Network, board: Board) -> _Memory:
         return _Memory(len(file), ram, layers, {}, {})
     ram += PROCESS_BYTES[board.engines[0]] + WEIGHT_COPIES * len(file)
     by_layer = training_bytes(network)
-    return _Memory(len(file), ram, layers, {level: ram + max(sizes) for level, sizes in by_layer.items()}, by_layer)
+    return _Memory(
+        len(file), ram, layers, {level: ram + LEARNER_BYTES + max(sizes) for level, sizes in by_layer.items()}, by_layer
+    )
 
 
 def _within(used: int, free: int | None) -> bool:

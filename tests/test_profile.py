@@ -13,6 +13,7 @@ from ffboards import board_names, load_board
 from ffexport import profiling
 from ffexport.c import footprint
 from ffexport.profile_cli import main
+from ffexport.profile_target import LEARNER_BYTES
 from ffruntime.cli import main as ffrun
 from ffruntime.learn.memory import training_bytes
 
@@ -84,7 +85,7 @@ def test_learning_is_sized_for_each_level_and_layer(model):
     needs = training_bytes(fftrain.load(model).checkpoint.int8())
     for level in ("stats", "readout", "layers"):
         assert tuple(layer.learning_ram_bytes[level] for layer in target.layers) == needs[level]
-        assert target.learning[level].ram_bytes == target.ram_bytes + max(needs[level])
+        assert target.learning[level].ram_bytes == target.ram_bytes + LEARNER_BYTES + max(needs[level])
     assert target.training_ram_bytes == target.learning["layers"].ram_bytes
 
 
