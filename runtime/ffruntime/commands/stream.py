@@ -16,8 +16,7 @@ from ffruntime.graph.network import check_mode
 from ffruntime.listen import Heard, listen
 from ffruntime.manifest import read_manifest
 from ffruntime.model import Model, Result
-from ffruntime.stream import Forecaster
-from ffruntime.stream.forecaster import SAVE_EVERY
+from ffruntime.stream.forecaster import SAVE_EVERY, Forecaster
 from ffruntime.stream.online import UPDATES
 from ffruntime.stream.rows import predict_rows
 

@@ -39,8 +39,7 @@ class Gradient:
         if ends:
             samples = np.stack([history[end - length : end] for end in ends])
             targets = (samples[:, self.rows :, 0] - self.layers.target_offset) / self.layers.target_gain
-            self.arrays["updates"] += 1
-            self._descend(self.gradients(samples[:, None, : self.rows], targets))
+            self.descend(samples[:, None, : self.rows], targets)
 
     def forecast(self, window: np.ndarray, candidates: np.ndarray) -> None:
         layers = self.layers
@@ -88,9 +87,11 @@ class Gradient:
         random, options = np.random.default_rng(int(self.arrays["updates"])), self._options(1)
         return random.uniform(options["nearest"], options["farthest"], shape) * random.choice([-1, 1], shape)
 
-    def _descend(self, gradients: dict[str, np.ndarray]) -> None:
+    def descend(self, x: np.ndarray, y: np.ndarray) -> None:
+        """One step of Adam on standardised samples and targets."""
+        self.arrays["updates"] += 1
         first, second = (1 - momentum ** int(self.arrays["updates"]) for momentum in MOMENTA)
-        for name, gradient in gradients.items():
+        for name, gradient in self.gradients(x, y).items():
             mean, square = self.moments[f"{name}.moments"]
             mean += (1 - MOMENTA[0]) * (gradient - mean)
             square += (1 - MOMENTA[1]) * (gradient**2 - square)

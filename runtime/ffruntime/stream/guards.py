@@ -28,7 +28,7 @@ class Range:
     wild: tuple[float, ...] = ()  # the values that have been wild in a row
 
     def check(self, value: float, expected: float, first: bool) -> Optional[str]:
-        """What is remarkable about the value. Unless it is a SPIKE, it becomes `last`. A window's first is never one."""
+        """What is remarkable about the value. Unless it is a SPIKE, it becomes `last`. A first value is none."""
         margin, remark = max(self.high - self.low, 1.0), None
         if not self.low - margin <= value - self.level <= self.high + margin:
             remark = self._judge(value, expected, margin, first)

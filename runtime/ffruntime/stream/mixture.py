@@ -1,24 +1,28 @@
 """The default update: a Kalman decoder per layer, mixed with linear filters and persistence by their recent errors."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from ffruntime.graph.network import Network
 from ffruntime.stream.kalman import Filters
 from ffruntime.stream.layers import MOST_FEATURES, Layers
 
 LINEAR_DRIFTS = {"linear": 1e-8, "fast linear": 1e-3}
 LAYER_DRIFT = 1e-6
-FEWEST_CHANGES = 8  # of the target's past values, that every layer's filter sees
+FEWEST_CHANGES = 8  # of the target, that every layer's filter sees
+CHANGE_SIZE = 0.5  # the root mean square that those are scaled to
 FARTHEST = 5.0  # standard deviations. A window that has drifted further is moved back to here.
 
 
 class Mixture:
     """A filter forecasts the change from the last value. Its features are a layer's, if it has one, then as many as
-    fit of: 1, each column's last value, and the target's earlier values less its last, newest first."""
+    fit of: 1, each column's last value, and the target's changes from row to row, newest first."""
 
     memories = (2, 500)  # in rows, of the two mean errors that `weigh` gets
 
     def __init__(self, layers: Layers) -> None:
-        self.layers = layers
+        self.layers, self._change_gain = layers, layers.arrays["stream.change_gain"][0]
         _, rows, columns = layers.network.preprocessing.shape
         self.names = ("persistence", *LINEAR_DRIFTS, *(f"layer {number}" for number in layers.decoders))
         widths = [weight.shape[1] for weight, _ in layers.decoders.values()]
@@ -27,15 +31,25 @@ class Mixture:
         drifts = np.array([*LINEAR_DRIFTS.values(), *[LAYER_DRIFT] * len(widths)])
         weights = np.zeros((layers.network.task.horizon, len(drifts), size))
         for index, (weight, bias) in enumerate(layers.decoders.values(), len(LINEAR_DRIFTS)):
-            # At the start, a layer's filter is its trained decoder, less the last value.
+            # A layer's filter starts as its trained decoder, less the last value.
             weights[:, index, : weight.shape[1] + 2] = np.column_stack([weight, bias, -np.ones_like(bias)])
         self.filters = Filters(weights, drifts)
-        # All that a row offers is laid end to end, and each filter picks its features from there.
+        self.filters.weights += layers.arrays.get("stream.corrections", 0)
+        self.filters.covariance[:] = layers.arrays.get("stream.covariance", self.filters.covariance)
+        # All that a row offers is laid end to end, with a zero for padding, and each filter picks from there.
         plain = np.minimum(np.arange(size), self._columns + rows) + sum(widths)
         own = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
         self._picks = np.array([plain] * len(LINEAR_DRIFTS) + [np.r_[places, plain][:size] for places in own])
         self._one, self._zero = np.ones(1), np.zeros(1)
         self.arrays = {name: getattr(self.filters, name) for name in ("weights", "covariance", "features", "gains")}
+
+    def features(self, window: np.ndarray) -> np.ndarray:  # [filters, features]
+        last = window[-1]
+        if last.dot(last) > FARTHEST**2:
+            window = window - (last - last.clip(-FARTHEST, FARTHEST))
+        changes = (window[:0:-1, 0] - window[-2::-1, 0]) * self._change_gain
+        offered = np.concatenate([*self.layers(window), self._one, window[-1, : self._columns], changes, self._zero])
+        return offered[self._picks]
 
     def learn(self, history: np.ndarray, unbroken: int, due: int) -> None:
         """From the last row of `history`, for the `due` forecasts that reach it."""
@@ -44,15 +58,31 @@ class Mixture:
     def forecast(self, window: np.ndarray, candidates: np.ndarray) -> None:
         """Fill in `candidates`, [horizon, names]."""
         candidates[:] = window[-1, 0]
-        last = window[-1]
-        if last.dot(last) > FARTHEST**2:
-            window = window - (last - last.clip(-FARTHEST, FARTHEST))
-        changes = window[-2::-1, 0] - window[-1, 0]
-        offered = np.concatenate([*self.layers(window), self._one, window[-1, : self._columns], changes, self._zero])
-        candidates[:, 1:] += self.filters.forecast(offered[self._picks])
+        candidates[:, 1:] += self.filters.forecast(self.features(window))
 
     def weigh(self, errors: list[list[float]]) -> list[float]:
         """The long memory tells what suits the signal, and the short one what suits this moment."""
         brief, lasting = errors
         least = min(lasting)
         return [(least / old) ** 6 / new for new, old in zip(brief, lasting)]
+
+
+def rehearse(network: Network, x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
+    """The arrays with which a stream starts, from the training windows, oldest first, and the values after each.
+
+    `stream.usual` is each column's low and high value, and `stream.change_gain` scales the target's changes. With
+    `stream.corrections` and `stream.covariance`, the filters start where running over these windows leaves them.
+    """
+    x, y = x[:, 0].astype(np.float64), y.astype(np.float64)
+    low, high = usual = np.quantile(x, [0.001, 0.999], axis=(0, 1))
+    series = np.hstack([x[:, :, 0], y])
+    tame = np.abs(series - (low[0] + high[0]) / 2).max(axis=1) <= 1.5 * (high[0] - low[0])
+    layers = Layers(network)
+    change = np.sqrt(np.square(np.diff(series[tame])).mean()) * layers.gain[0] if tame.any() else 0
+    arrays = {"stream.usual": usual, "stream.change_gain": np.array([CHANGE_SIZE / change if change else 1.0])}
+    mixture = Mixture(Layers(replace(network, arrays={**network.arrays, **arrays})))
+    filters, start = mixture.filters, mixture.filters.weights.copy()
+    for window, future in zip(x[tame] * layers.gain + layers.offset, y[tame] * layers.gain[0] + layers.offset[0]):
+        errors = (future - window[-1, 0])[:, None] - filters.forecast(mixture.features(window))
+        filters.weights += errors[:, :, None] * filters.gains[0]
+    return {**arrays, "stream.corrections": filters.weights - start, "stream.covariance": filters.covariance}

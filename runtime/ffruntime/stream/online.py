@@ -51,11 +51,13 @@ class Online:
         self.learner = UPDATES[update](layers)
         self.names = (*self.learner.names, "forecast")
         self._scales = list(zip(layers.gain.tolist(), layers.offset.tolist()))
-        usual = layers.arrays["input.usual"] * layers.gain + layers.offset
+        usual = layers.arrays["stream.usual"] * layers.gain + layers.offset
         self.progress = Progress(tuple(Range((low, high), low, high) for low, high in usual.T.tolist()))
         self._history = np.zeros((self.window + self.horizon + SEGMENTS, len(self.columns)))  # oldest first
         self._forecasts = np.zeros((self.horizon, self.horizon, len(self.names)))  # [age, step, name]
         self._errors = np.full((len(self.learner.memories), len(self.names)), LEAST_ERROR)
+        # Until there is evidence, layers count for nothing: the signal may have left the range of training.
+        self._errors[:, [name.startswith("layer") for name in self.names]] *= 1000
         self._rates = 1 / np.array(self.learner.memories)[:, None]
         self._due = self._forecasts.reshape(-1, len(self.names))[:: self.horizon + 1]  # what each said of this row
         self._squares, self._scored = np.zeros(len(self.names)), 0
