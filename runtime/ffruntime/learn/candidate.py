@@ -54,6 +54,11 @@ def with_layer(network: Network, number: int, arrays: Arrays, seen: Ranges) -> N
     return replace(network, arrays=quantize(following, _ranges(network, number + 1)).arrays)
 
 
+def rounded(network: Network, number: int, arrays: Arrays) -> dict[str, np.ndarray]:
+    """A layer's float arrays, with the values that int8 can hold."""
+    return in_float(with_layer(network, number, arrays, _ranges(network, number)), number)
+
+
 def blend(start: Network, end: Network, share: float) -> Network:
     """The network that lies `share` of the way from `start` to `end`, with ranges that hold both."""
     if share == 1:

@@ -1,6 +1,7 @@
 """Learn from labels without each fold in turn, to judge a level on every sample; then learn from them all."""
 
 from collections.abc import Iterable
+from typing import NamedTuple, Optional
 
 import numpy as np
 
@@ -15,9 +16,12 @@ from ffruntime.learn.options import Scope
 from ffruntime.learn.walk import Walk, Workshop
 
 
-class CrossFit:
-    """A `share` below 1 goes only part of the way from `start` to the trained weights."""
+class Recipe(NamedTuple):
+    level: str
+    pace: float  # below 1, only that share of the way to the trained weights is taken; above, the steps are longer
 
+
+class CrossFit:
     def __init__(self, workshop: Workshop, start: Network, lesson: Lesson, scope: Scope) -> None:
         assert lesson.y is not None
         self.workshop, self.start, self.lesson, self.scope = workshop, start, lesson, scope
@@ -25,36 +29,38 @@ class CrossFit:
         views, sources = lesson.views(workshop)
         self._targets, self._folds = Targets.of(start, lesson.y)[sources], lesson.folds()[sources]
         self._walks: dict[str, Walk] = {}  # as far as all the folds of a level go together
-        self._fits: dict[str, list[Network]] = {level: [] for level in self.levels}
+        self._fits: dict[tuple[str, float, Optional[int]], Network] = {}
         walk = Walk.begin(workshop, views, lesson.y[sources] if LAYERS in scope else None)
         for level in self.levels:
             while walk.number < min(self._trained(level), default=len(start.layers) + 1):
                 walk = walk.advance(start, readouts_of(start))
             self._walks[level] = walk
-            for fold in range(FOLDS):
-                self._fits[level].append(self._fit(level, np.flatnonzero(self._folds != fold)))
-                workshop.progress(sum(map(len, self._fits.values())) / (FOLDS * len(self.levels) + 2))
 
-    def held_out(self, level: str, share: float, modes: Iterable[str]) -> Outputs:
+    def held_out(self, recipe: Recipe, modes: Iterable[str]) -> Outputs:
         """For each judged sample, the outputs of the weights that did not learn from it."""
         rows = self.lesson.judged
         folds, outputs = self.lesson.folds()[rows], dict[str, np.ndarray]()
-        for fold, network in enumerate(self._fits[level]):
-            damped = blend(self.start, network, share)
-            for term, values in self.workshop.outputs(damped, self.lesson.x, rows[folds == fold], modes).items():
+        for fold in range(FOLDS):
+            network = self.without(fold, recipe)
+            for term, values in self.workshop.outputs(network, self.lesson.x, rows[folds == fold], modes).items():
                 outputs.setdefault(term, np.empty((len(rows), values.shape[1]), np.float32))[folds == fold] = values
         return outputs
 
-    def on_everything(self, level: str, share: float) -> Network:
-        return blend(self.start, self._fit(level, np.arange(len(self._folds))), share)
+    def without(self, fold: Optional[int], recipe: Recipe) -> Network:
+        key = recipe.level, max(recipe.pace, 1), fold
+        if key not in self._fits:
+            self._fits[key] = self._fit(*key)
+            self.workshop.progress(len(self._fits) / (FOLDS * (len(self.levels) + 1) + 2))
+        return blend(self.start, self._fits[key], min(recipe.pace, 1))
 
     def _trained(self, level: str) -> tuple[int, ...]:
         return self.scope[LAYERS] if level == LAYERS else ()
 
-    def _fit(self, level: str, rows: np.ndarray) -> Network:
+    def _fit(self, level: str, boldness: float, fold: Optional[int]) -> Network:
         """Readouts have to follow their layers, so the level `layers` ends by training them too."""
         network, walk, trained = self.start, self._walks[level], self._trained(level)
+        rows = np.flatnonzero(self._folds != fold)
         while walk.number <= len(network.layers):
-            network = train_layer(network, walk, self._targets, rows) if walk.number in trained else network
+            network = train_layer(network, walk, self._targets, rows, boldness) if walk.number in trained else network
             walk = walk.advance(network, readouts_of(network))
-        return train_readouts(network, walk, self._targets, rows, {*self.scope.get(READOUT, ()), *trained})
+        return train_readouts(network, walk, self._targets, rows, {*self.scope.get(READOUT, ()), *trained}, boldness)

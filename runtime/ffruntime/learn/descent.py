@@ -6,18 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from ffruntime.graph.calibrate import Moments
 from ffruntime.graph.network import Network, tensor_name
 from ffruntime.graph.ops import Linear
 from ffruntime.learn.candidate import in_float, with_layer
 from ffruntime.learn.gradients import Tape, Tensors
+from ffruntime.learn.lesson import MOST_JUDGED
 from ffruntime.learn.losses import Targets, local_gradients, tensors_read
 from ffruntime.learn.memory import BATCH, LAYERS, READOUT
-from ffruntime.learn.shelf import in_batches
+from ffruntime.learn.shelf import Shelf, in_batches
 from ffruntime.learn.stats import seen_ranges
 from ffruntime.learn.walk import CONTRASTED, NEUTRAL, Walk
 
 # The length of the first step, as a share of the weights' norm, at a batch of 8. It falls to zero.
-LAYER_RATE, READOUT_RATE = 0.015, 0.015
+LAYER_RATE, READOUT_RATE = 0.015, 0.03
+BIAS_RATES = {True: 2.0, False: 0.25}  # plain rates, within what the curvature allows: for classes, and for values
 FEWEST_SEEN = 400
 
 
@@ -40,19 +43,15 @@ class LayerTrainer:
         for output in {name.rpartition(".")[0] for name in gradients}:
             if output not in self._norms:
                 self._norms[output] = _norm(self.arrays[f"{output}.weight"])
-            _descend(
-                self.arrays,
-                output,
-                gradients[f"{output}.weight"],
-                gradients[f"{output}.bias"],
-                rate * self._norms[output],
-            )
+            of_weight = gradients[f"{output}.weight"]
+            factor = rate * self._norms[output] / (_norm(of_weight) + 1e-12)
+            _descend(self.arrays, output, of_weight, gradients[f"{output}.bias"], factor)
 
 
-def train_layer(network: Network, walk: Walk, targets: Targets, rows: np.ndarray) -> Network:
+def train_layer(network: Network, walk: Walk, targets: Targets, rows: np.ndarray, boldness: float) -> Network:
     trainer, roles = LayerTrainer(network, walk.number), CONTRASTED if network.takes_labels else NEUTRAL
     for batch, pace in _schedule(rows, walk.workshop.batch(LAYERS, walk.number)):
-        trainer.step(walk.feeds(network, batch, roles), targets[batch], LAYER_RATE * pace)
+        trainer.step(walk.feeds(network, batch, roles), targets[batch], boldness * LAYER_RATE * pace)
     return with_layer(network, walk.number, trainer.arrays, seen_ranges(network, walk, trainer.arrays, most=100))
 
 
@@ -68,7 +67,7 @@ def readouts_of(network: Network) -> dict[Linear, int]:
 
 
 def train_readouts(
-    network: Network, walk: Walk, targets: Targets, rows: np.ndarray, numbers: Collection[int]
+    network: Network, walk: Walk, targets: Targets, rows: np.ndarray, numbers: Collection[int], boldness: float
 ) -> Network:
     """Each readout learns from the answer that it is part of: the sum of the terms of the last exit that uses it."""
     arrays, readouts = dict(network.arrays), readouts_of(network)
@@ -80,21 +79,28 @@ def train_readouts(
         learners = [op for op in terms if answers[op.output] == stop and readouts[op] in numbers]
         if not learners:
             continue
-        # Features share a large mean, which would take up every step if it were left in.
-        means = {
-            op: sum(walk.features[op][part].sum(axis=0) for part in in_batches(rows, BATCH)) / len(rows)
-            for op in learners
-        }
-        norms = {op: _norm(op.array(arrays, "weight")) for op in learners}
+        # Steps are taken as if the features were standardised, or a few large ones would take up every step.
+        scales = {op: _standardising(walk.features[op], rows) for op in learners}
+        norms = {op: _norm(op.array(arrays, "weight") * deviation) for op, (_, deviation) in scales.items()}
         for batch, pace in _schedule(rows, min(walk.workshop.batch(READOUT, readouts[op]) for op in terms)):
             features = {op: walk.features[op][batch] for op in terms}
             total = sum(x @ op.array(arrays, "weight").T + op.array(arrays, "bias") for op, x in features.items())
             gradient = targets[batch].gradient(total * np.float32(stop.gain))
-            for op in learners:
-                of_weight = gradient.T @ (features[op] - means[op])
-                of_bias = gradient.sum(axis=0) - of_weight @ means[op]
-                _descend(arrays, op.output, of_weight, of_bias, READOUT_RATE * pace * norms[op])
+            for op, (mean, deviation) in scales.items():
+                of_weight = gradient.T @ ((features[op] - mean) / deviation)
+                factor = boldness * READOUT_RATE * pace * norms[op] / (_norm(of_weight) + 1e-12)
+                of_weight *= factor / deviation
+                of_bias = BIAS_RATES[network.task.classifies] * pace / (stop.gain * len(scales)) * gradient.sum(axis=0)
+                _descend(arrays, op.output, of_weight, of_bias - of_weight @ mean, 1.0)
     return replace(network, arrays=arrays)
+
+
+def _standardising(features: Shelf, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean and deviation. The latter is widened by a typical one, or rare features would learn noise."""
+    moments = Moments()
+    for part in in_batches(rows[:MOST_JUDGED], BATCH):
+        moments.add(features[part])
+    return moments.mean, np.sqrt(moments.variance + moments.variance.mean() + 1e-12)
 
 
 def _schedule(rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, float]]:
@@ -105,12 +111,11 @@ def _schedule(rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, float]]
         yield batch, math.sqrt(len(batch) / BATCH) * (1 - index * size / len(order))
 
 
-def _descend(arrays: Tensors, output: str, of_weight: np.ndarray, of_bias: np.ndarray, length: float) -> None:
-    """A step of `length`. `of_weight` becomes the new weights, which saves a copy and leaves the old ones alone."""
-    factor = -length / (_norm(of_weight) + 1e-12)
-    of_weight *= factor
+def _descend(arrays: Tensors, output: str, of_weight: np.ndarray, of_bias: np.ndarray, factor: float) -> None:
+    """`of_weight` becomes the new weights, which saves a copy and leaves the old ones alone."""
+    of_weight *= -factor
     of_weight += arrays[f"{output}.weight"]
-    arrays[f"{output}.weight"], arrays[f"{output}.bias"] = of_weight, arrays[f"{output}.bias"] + factor * of_bias
+    arrays[f"{output}.weight"], arrays[f"{output}.bias"] = of_weight, arrays[f"{output}.bias"] - factor * of_bias
 
 
 def _norm(array: np.ndarray) -> float:

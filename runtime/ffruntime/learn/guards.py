@@ -8,7 +8,9 @@ import numpy as np
 
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn.lesson import Lesson
+from ffruntime.learn.memory import STATS
 from ffruntime.learn.novelty import Novelty
+from ffruntime.learn.shelf import in_batches
 from ffruntime.learn.trial import Trial, mix_of
 from ffruntime.preprocess import quoted
 
@@ -19,6 +21,7 @@ EXCESS_MISTAKES = 0.25
 CONFIDENCE_DROP = 0.08  # real shifts lose less than this to `stats`, and a single class far more
 LEAST_CONFIDENCE = 0.62  # from guessing at 0 to that of training at 1
 LEAST_GAIN = 0.01
+LEAST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,9 @@ def against_lesson(lesson: Lesson, network: Network) -> Optional[str]:
         return f"{len(lesson)} samples{rest} are too few to check an update on. Give at least {FEWEST_SAMPLES}."
     if network.task.classifies and lesson.y is not None and len(np.unique(lesson.y)) == 1:
         label = quoted([network.task.labels[lesson.y[0]]])
-        return f"Every sample is a {label}, so nothing shows what the other classes would lose. Add some of those."
+        return f"Every label is {label}, so nothing shows what the other classes would lose. Add some of those."
+    if network.preprocessing.kind == "image" and _is_noise(lesson):
+        return "The samples differ by nothing but noise, as from a covered or still camera. Show it different things."
     return None
 
 
@@ -64,10 +69,15 @@ def against_samples(situation: Situation) -> Optional[str]:
     before, network = situation.before, situation.before.network
     if situation.novelty.variety < LEAST_VARIETY:
         return "The samples hardly differ, as from a covered or still sensor. Give samples of different things."
-    if before.y is None or not network.task.classifies or situation.is_new:
+    if before.y is None or not network.task.classifies:
         return None
     count, wrong, usual = len(before.y), int(before.wrong.sum()), network.modes[ONE_PASS].error / 100
-    if wrong == count or wrong / count > usual + max(EXCESS_MISTAKES, 2.5 * math.sqrt(usual * (1 - usual) / count)):
+    if situation.is_new:
+        unexplained = not situation.novelty.is_far and not _beats_chance(before)
+    else:
+        excess = max(EXCESS_MISTAKES, 2.5 * math.sqrt(usual * (1 - usual) / count))
+        unexplained = wrong == count or wrong / count > usual + excess
+    if unexplained:
         return (
             f"The model gets {wrong} of these {count} wrong, though they look like data on which its error is "
             f"{usual:.0%}. Check the labels; if they are corrections, add samples that it got right."
@@ -91,12 +101,24 @@ def against_unlabelled(situation: Situation, after: Trial, export: Network) -> O
     return None
 
 
+def against_labels(unlearned: Trial, export: Network) -> Optional[str]:
+    """Before any label is learned. A model that is sure, and gives every class its due, is not the one at fault."""
+    usual = export.modes[ONE_PASS].confidence
+    if usual is None or _beats_chance(unlearned) or (unlearned.confidence or 0) < usual - 0.05:
+        return None
+    if np.minimum(unlearned.predicted_mix, export.arrays["class.share"]).sum() < LEAST_COVERAGE:
+        return None
+    return "The model is as sure of these samples as it was in training, and the labels disagree. Check the labels."
+
+
 def against_labelled(situation: Situation, after: Trial) -> Optional[str]:
     before = situation.before
     if not _beats_chance(after):
         return "Even after learning, the answers match the labels little better than chance. Check the labels."
+    if after.levels == (STATS,) and situation.seen and stats_help(situation, after):
+        return None
     gain = after.gain_over(before, 0 if situation.is_new else situation.caution)
-    if not after.levels or gain < LEAST_GAIN * (1 if before.network.task.classifies else before.losses.mean()):
+    if not after.levels or gain < least_gain(before):
         return "Nothing that was tried does clearly better on held-out samples. More samples may help."
     if not situation.changed and before.network.task.classifies:
         fixed, broken = int((before.wrong & ~after.wrong).sum()), int((after.wrong & ~before.wrong).sum())
@@ -107,8 +129,32 @@ def against_labelled(situation: Situation, after: Trial) -> Optional[str]:
     return None
 
 
+def stats_help(situation: Situation, after: Trial) -> bool:
+    """More of the same data only refines a running mean, so that has the benefit of the doubt."""
+    return situation.weight >= LEAST_WEIGHT and after.gain_over(situation.before, -1 if situation.seen else 0) > 0
+
+
+def least_gain(trial: Trial) -> float:
+    """The smallest fall in loss that is worth a change."""
+    return LEAST_GAIN * (1 if trial.network.task.classifies else float(trial.losses.mean()))
+
+
 def covers_classes(network: Network, y: np.ndarray) -> bool:
     return bool(network.arrays["class.share"][mix_of(network, y) > 0].sum() >= LEAST_COVERAGE)
+
+
+def _is_noise(lesson: Lesson) -> bool:
+    """Whether the samples, less what they all share, correlate with one another no more than random numbers do."""
+    rows = lesson.judged[:: max(len(lesson.judged) // 48, 1)]
+    pixels = (lesson.x[row][0] for row in in_batches(rows, 1))
+    x = np.stack(
+        [image[:: len(image) // 32 or 1, :: image.shape[1] // 32 or 1].mean(axis=2).ravel() for image in pixels]
+    )
+    x -= x.mean(axis=0)
+    x -= x.mean(axis=1, keepdims=True)
+    x /= np.linalg.norm(x, axis=1, keepdims=True) + 1e-9
+    correlations = (x @ x.T)[np.triu_indices(len(x), 1)]
+    return bool(x.shape[1] * correlations.var() < 1.15 + 2 / math.sqrt(len(correlations)))
 
 
 def _hesitates(trial: Trial) -> bool:

@@ -15,7 +15,7 @@ from ffruntime.learn.stats import before_relu
 from ffruntime.learn.walk import Walk
 
 CHANCE = 3.5  # the distance of n familiar samples is about 1 / n, and seldom this many times that
-NEGLIGIBLE = 0.02
+NEGLIGIBLE, FAR = 0.02, 0.3
 RIDGE = 1e-3
 LONGEST_MEMORY = 1000
 
@@ -44,6 +44,11 @@ class Novelty:
     @property
     def is_like_training(self) -> bool:
         return bool(self.offset @ self.offset < CHANCE / self.count + NEGLIGIBLE)
+
+    @property
+    def is_far(self) -> bool:
+        """Far enough to explain a model that is no better than chance."""
+        return bool(self.offset @ self.offset > CHANCE / self.count + FAR)
 
     def seen_before(self, live: Network) -> int:
         """How many samples like these the live generation has learned from."""

@@ -1,14 +1,13 @@
 """Try the levels that the data allows, and settle on the best combination, or on a reason to keep none."""
 
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import Optional
 
 import numpy as np
 
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn import guards
-from ffruntime.learn.crossfit import CrossFit
+from ffruntime.learn.crossfit import CrossFit, Recipe
 from ffruntime.learn.guards import Situation
 from ffruntime.learn.lesson import Lesson
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
@@ -19,10 +18,9 @@ from ffruntime.learn.stats import Evidence, match_statistics, record_statistics
 from ffruntime.learn.trial import Trial, mix_of
 from ffruntime.learn.walk import Walk, Workshop
 
-SHARES = (1.0, 0.5, 0.25)  # of the way from the old weights to the trained ones
+PACES, BOLD_PACE = (1.0, 0.5, 0.25), 3.0
 EXPORT = "export"  # among an update's levels: it began again from the export's weights
-LEAST_WEIGHT = 0.05
-SAMPLES_FOR_COVARIANCE = 16
+SAMPLES_FOR_COVARIANCE = 4
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Outcome:
     objection: Optional[str]
     before: Optional[Trial] = None
     after: Optional[Trial] = None
-    share: float = 1.0
+    pace: float = 1.0
     tried: dict[str, float] = field(default_factory=dict)
 
 
@@ -48,19 +46,19 @@ class Search:
         situation, force, before = self.situation, self.options.force, self.situation.before
         if not force and (objection := self._objection_at_sight()):
             return Outcome(objection, before)
-        best, share = self._best_without_gradients(), 1.0
+        best, pace = self._best_without_gradients(), 1.0
         if self.lesson.y is None:
             objection = guards.against_unlabelled(situation, best, self.export)
-        else:
-            best, share = self._best_with_gradients(best)
+        elif force or not (objection := guards.against_labels(best, self.export)):
+            best, pace = self._best_with_gradients(best)
             self.workshop.progress(1.0)
             objection = None if self._has_returned(best) else guards.against_labelled(situation, best)
         if objection and not force:
-            return Outcome(objection, before, best, share, self.tried)
+            return Outcome(objection, before, best, pace, self.tried)
         network = retuned(best, self.export, 1.0 if EXPORT in best.levels and situation.changed else situation.weight)
         if situation.changed:
             network = replace(network, arrays={**network.arrays, **situation.novelty.remembered(self.live)})
-        return Outcome(None, before, replace(best, network=network), share, self.tried)
+        return Outcome(None, before, replace(best, network=network), pace, self.tried)
 
     @property
     def _may_start_again(self) -> bool:
@@ -87,7 +85,7 @@ class Search:
             return "The samples look like the training data, so there are no statistics to adapt."
         if self.lesson.y is None and not self.live.task.classifies and not self.options.levels:
             return "Without targets, nothing can check a regressor's update. Give targets, or ask for --level stats."
-        if situation.weight < LEAST_WEIGHT:
+        if situation.weight < guards.LEAST_WEIGHT:
             return f"The model has already adapted to {situation.seen} samples like these."
         return None
 
@@ -111,7 +109,8 @@ class Search:
         if before.y is None:
             return max(trials, key=lambda trial: trial.confidence or 0)
         self.tried |= {"+".join(trial.levels): trial.error or 0.0 for trial in trials}
-        return min(trials if self.options.levels else [before, *trials], key=lambda trial: trial.losses.mean())
+        best = min(trials, key=lambda trial: trial.losses.mean())
+        return best if self.options.levels or guards.stats_help(situation, best) else before
 
     def _best_with_gradients(self, start: Trial) -> tuple[Trial, float]:
         assert self.lesson.y is not None
@@ -120,25 +119,32 @@ class Search:
             scope.pop(LAYERS, None)  # a layer would give up what only the absent classes need
         if not scope.keys() & {READOUT, LAYERS} or self._has_returned(start):
             return start, 1.0
-        fits, trials = CrossFit(self.workshop, start.network, self.lesson, scope), {}
-        for level, share in product(fits.levels, SHARES):
-            outputs = fits.held_out(level, share, [ONE_PASS])
-            trials[level, share] = Trial(start.network, outputs, start.y, (*start.levels, level))
-        gains = {key: trial.gain_over(start, self.situation.caution) for key, trial in trials.items()}
-        for key in sorted(gains, key=gains.__getitem__):
-            self.tried["+".join(trials[key].levels)] = trials[key].error or 0.0
-        level, share = max(gains, key=gains.__getitem__)
-        if gains[level, share] <= 0 and (start.levels or not self.options.force):
+        fits, trials, gains = CrossFit(self.workshop, start.network, self.lesson, scope), {}, {}
+
+        def best_with(recipes: list[Recipe]) -> Recipe:
+            for recipe in recipes:
+                trials[recipe] = Trial(
+                    start.network, fits.held_out(recipe, [ONE_PASS]), start.y, (*start.levels, recipe.level)
+                )
+                gains[recipe] = trials[recipe].gain_over(start, self.situation.caution)
+            return max(gains, key=gains.__getitem__)
+
+        least = guards.least_gain(start)
+        best = best_with([Recipe(level, pace) for level in fits.levels for pace in PACES])
+        if best.pace == 1 and gains[best] > 10 * least:  # there is much to learn, and perhaps more
+            best = best_with([Recipe(best.level, BOLD_PACE)])
+        for recipe in sorted(gains, key=gains.__getitem__):
+            self.tried["+".join(trials[recipe].levels)] = trials[recipe].error or 0.0
+        if gains[best] < least and (start.levels or not self.options.force):
             return start, 1.0
-        network = fits.on_everything(level, share)
-        if level == LAYERS:
+        network = fits.without(None, best)
+        if best.level == LAYERS:
             walk = Walk.begin(self.workshop, self.judged.x, self.judged.y)
             network = record_statistics(network, walk, min(scope[LAYERS]), self._evidence())
-        outputs = fits.held_out(level, share, network.modes)
-        return replace(trials[level, share], network=network, outputs=outputs), share
+        return replace(trials[best], network=network, outputs=fits.held_out(best, network.modes)), best.pace
 
     def _evidence(self) -> Evidence:
-        usual, y, count = self.live.arrays["class.share"], self.judged.y, len(self.judged)
+        usual, y, count = self.live.arrays["class.share"], self.judged.y, len(self.judged) + self.situation.seen
         mix = usual if y is None else mix_of(self.live, y)
         balance = float(np.clip((np.minimum(mix, usual).sum() - 0.5) / 0.3, 0, 1))
         weight = 1.0 if self.options.force and not self.situation.changed else self.situation.weight

@@ -9,7 +9,7 @@ from ffruntime.graph.calibrate import Covariance, Moments
 from ffruntime.graph.network import Network, tensor_name
 from ffruntime.graph.ops import Conv
 from ffruntime.graph.quantize import Ranges
-from ffruntime.learn.candidate import convolution, in_float, with_layer
+from ffruntime.learn.candidate import convolution, in_float, rounded, with_layer
 from ffruntime.learn.gradients import Tape, Tensors
 from ffruntime.learn.memory import STATS
 from ffruntime.learn.shelf import in_batches
@@ -36,7 +36,8 @@ def match_statistics(network: Network, walk: Walk, numbers: Collection[int], evi
         if number >= min(numbers):
             arrays, op = in_float(network, number), convolution(network, number)
             if number in numbers:
-                arrays |= _match_covariance(network, walk, arrays, op, evidence)
+                # Rounded first, so that the bias makes up for it: dim frames lie far from the zero point.
+                arrays = rounded(network, number, arrays | _match_covariance(network, walk, arrays, op, evidence))
                 arrays |= _match_channels(op, arrays, _moments(network, walk, arrays), evidence)
             network = with_layer(network, number, arrays, seen_ranges(network, walk, arrays))
         walk = walk.advance(network)
@@ -54,7 +55,9 @@ def record_statistics(network: Network, walk: Walk, first: int, evidence: Eviden
                 op.array(arrays, "variance") / _gain(variance, seen.variance, evidence.weight) ** 2
             )
             if f"{op.output}.covariance" in arrays:
-                arrays |= _remember(op, arrays, _covariance(network, walk, arrays, op), evidence)
+                known, now = map(_normalised, (op.array(arrays, "covariance"), _covariance(network, walk, arrays, op)))
+                share = evidence.weight * evidence.balance
+                arrays[f"{op.output}.covariance"] = (known + share * (now - known)).astype(np.float32)
             network = with_layer(network, number, arrays, seen_ranges(network, walk, arrays))
         walk = walk.advance(network)
     return network
@@ -126,8 +129,8 @@ def _match_covariance(network: Network, walk: Walk, arrays: Tensors, op: Conv, e
     """
     if f"{op.output}.covariance" not in arrays or not evidence.balance:
         return {}
-    first, measured = walk.number == 1, _covariance(network, walk, arrays, op)
-    wanted, seen = _normalised(op.array(arrays, "covariance")), _normalised(measured)
+    first = walk.number == 1
+    wanted, seen = map(_normalised, (op.array(arrays, "covariance"), _covariance(network, walk, arrays, op)))
     identity, strength = np.eye(len(seen)), evidence.weight * evidence.balance
     noise = first * NOISE_SHARE * max(np.linalg.eigvalsh(seen)[0] - np.linalg.eigvalsh(wanted)[0], 0) * identity
     ridge = RIDGES[not first] * identity
@@ -137,13 +140,9 @@ def _match_covariance(network: Network, walk: Walk, arrays: Tensors, op: Conv, e
     change = _power(transport, strength * (1 if first else RECOLOURING)) @ denoising
     weight = op.array(arrays, "weight")
     recoloured = (weight.reshape(-1, len(change)) @ change.astype(np.float32)).reshape(weight.shape)
-    return {f"{op.output}.weight": recoloured} | _remember(op, arrays, measured, evidence)
-
-
-def _remember(op: Conv, arrays: Tensors, seen: np.ndarray, evidence: Evidence) -> Tensors:
-    """The covariance that the kernel now suits."""
-    known, share = _normalised(op.array(arrays, "covariance")), evidence.weight * evidence.balance
-    return {f"{op.output}.covariance": (known + share * (_normalised(seen) - known)).astype(np.float32)}
+    back = _power(transport, -strength)
+    suited = back @ (wanted + ridge) @ back - ridge + strength * noise  # what the new kernel takes as usual
+    return {f"{op.output}.weight": recoloured, f"{op.output}.covariance": suited.astype(np.float32)}
 
 
 def _normalised(covariance: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ def _record(outcome: Outcome, lesson: Lesson, generation: int) -> Update:
 
 def _account(outcome: Outcome, lesson: Lesson) -> str:
     assert outcome.after is not None
-    damped = f", damped to {outcome.share:.0%}" if outcome.share < 1 else ""
+    damped = f", damped to {outcome.pace:.0%}" if outcome.pace < 1 else ""
     left_out = f" ({lesson.left_out} blank or repeated ones were left out)" if lesson.left_out else ""
     kind = "unlabelled" if lesson.y is None else "labelled"
     return f"{'+'.join(outcome.after.levels)}{damped}, on {len(lesson):,} {kind} samples{left_out}."
