@@ -1,5 +1,6 @@
 """An exported C library on an Arm core: called in unicorn, or booted in QEMU. The benchmark uses it too."""
 
+import re
 import struct
 import subprocess
 
@@ -30,9 +31,19 @@ def emulated_scores(network, target, samples, mode="one-pass", build=cross_compi
     scores = []
     for sample in samples:
         assert machine.call("ff_model_predict", model, machine.place(sample.tobytes()), MODES.index(mode), result) == 0
-        (address,) = struct.unpack("<I", machine.read(result, 4))
-        scores.append(np.frombuffer(machine.read(address, 4 * network.task.outputs), np.float32))
+        scores.append(scores_at(machine, result, network))
     return np.array(scores)
+
+
+def scores_at(machine, result, network):
+    (address,) = struct.unpack("<I", machine.read(result, 4))
+    return np.frombuffer(machine.read(address, 4 * network.task.outputs), np.float32)
+
+
+def whole_library(network, board):
+    """A firmware with every function of the model's header."""
+    files = sources(network, board)
+    return cross_compile(files, board, re.findall(r"ffm_status (ff_\w+)", files["src/ff_model.h"].decode()))
 
 
 def labels_from_qemu(network, images, folder):

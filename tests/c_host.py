@@ -103,9 +103,13 @@ class Host:
         return 100 * np.mean([self.predict(sample, mode).index != label for sample, label in zip(x, y, strict=True)])
 
     def learn_stats(self, x):
-        for sample in x[:-1]:
-            assert self._send("s", len(x), data=sample.tobytes())[0] == "PENDING"
-        self._ask("s", len(x), data=x[-1].tobytes())
+        """A whole round, and the status that ended it."""
+        for count, sample in enumerate(x, 1):
+            status = self._send("s", len(x), data=sample.tobytes())[0]
+            if status != "PENDING":
+                assert count in (1, len(x))
+                return status
+        raise AssertionError("The round did not end.")
 
     def learn_readout(self, x, y):
         """The status that each sample got."""
@@ -114,6 +118,15 @@ class Host:
         return [
             self._send("r", data=np.append(*pair).astype(np.float32).tobytes())[0] for pair in zip(x, y, strict=True)
         ]
+
+    def forecast(self, rows):
+        """The forecast after each row, or NaN where there is none yet. A row of None is a gap."""
+        forecasts = np.full((len(rows), self.network.task.horizon), np.nan)
+        for row, forecast in zip(rows, forecasts, strict=True):
+            status, reply = self._send("t", row is not None, data=np.array(row, np.float32).tobytes())
+            assert status in ("OK", "PENDING")
+            forecast[:] = self._answer(reply).scores if status == "OK" else np.nan
+        return forecasts
 
     def save(self, operations=2**30, eighths=0):
         """The power fails after this many flash operations, and this many eighths of the next."""

@@ -10,11 +10,12 @@ from c_host import Builder, run, unpack
 from c_networks import random_network
 from ffboards import load_board
 from ffexport.c import emulate, footprint
+from ffexport.c.sizes import HANDLE_BYTES
 from ffruntime.errors import FFError
 
 unicorn = pytest.importorskip("unicorn")
 
-from c_arm import CORES, emulated_scores, labels_from_qemu  # noqa: E402
+from c_arm import CORES, emulated_scores, labels_from_qemu, scores_at, whole_library  # noqa: E402
 from ffboards.emulate import LAYOUT, Machine, cross_compile  # noqa: E402
 
 BOARD = load_board("nano33ble")
@@ -72,6 +73,31 @@ def test_the_footprint_bounds_what_emulation_measures(target):
     assert 0.98 * measured.instructions["one-pass"] < sum(layer.instructions for layer in measured.layers)
     assert measured.instructions["one-pass"] < measured.instructions["multi-pass"]
     assert measured.instructions["early-exit"] < measured.instructions["multi-pass"]
+
+
+@pytest.mark.parametrize("target", CORES)
+def test_learning_on_each_core_matches_the_host_within_the_stated_stack_and_code(tmp_path, target):
+    network, x = random_network(0)
+    board, labels = load_board(target), np.arange(6) % 2
+    sizes, machine = footprint(network, board), Machine(whole_library(network, board), board)
+    with Builder(tmp_path).build(network, target) as host:
+        host.init("readout")
+        host.learn_stats(x)
+        host.learn_readout(x[:6], labels)
+        wanted, size = host.predict(x[7]).scores, host.arena_bytes("readout")
+    model, result, arena, *samples = map(machine.place, (bytes(64), bytes(64), bytes(size), *map(bytes, x)))
+    machine.call("ff_model_init", model, 2, arena, size)
+    runs = [machine.trace("ff_model_learn_stats", model, sample, len(x)) for sample in samples]
+    runs += [machine.trace("ff_model_learn_readout", model, samples[i], int(label)) for i, label in enumerate(labels)]
+    machine.call("ff_model_predict", model, samples[7], 0, result)
+    np.testing.assert_allclose(scores_at(machine, result, network), wanted, atol=0.01)
+    assert (
+        max(stretch.stack_bytes for (stretch,) in runs) + HANDLE_BYTES + size + sizes.input_bytes
+        <= sizes.learning_ram_bytes["readout"]
+    )
+    tables = machine.section_bytes[".rodata"] - sizes.constant_bytes  # those of libm
+    assert 0 <= tables < 400
+    assert machine.section_bytes[".text"] + tables <= sizes.code_bytes
 
 
 def test_counting_by_block_agrees_with_counting_each_instruction():

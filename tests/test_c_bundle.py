@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import ffexport
 from c_host import STRICT, run, unpack
-from c_networks import random_network
+from c_networks import expected, random_network
 from ffboards import load_board
 from ffexport.c import footprint, write_library
 from ffexport.c.syntax import prefix_for
@@ -35,6 +36,16 @@ def test_the_example_builds_without_warnings_and_agrees_with_python(tmp_path, co
     library(tmp_path, random_network(0, "hinton")[0])
     run(compiler, *STRICT, "-O2", "-Isrc", "examples/main.c", *tmp_path.glob("src/**/*.c"), "-lm", cwd=tmp_path)
     assert run(tmp_path / "a.out").endswith(b"matches Python\n")
+
+
+@pytest.mark.parametrize("form", ["energy", "regression"])
+def test_the_readmes_examples_compile(tmp_path, form):
+    readme = (library(tmp_path, random_network(2, form)[0]) / "README.md").read_text()
+    include, _, body = "".join(re.findall("```c\n(.*?)```", readme, re.DOTALL)).partition("\n")
+    yours = "extern ffm_flash flash; int next_sample(float *), next_labelled(float *, int32_t *), next_measured();"
+    (tmp_path / "main.c").write_text(f"{include}\n{yours}\nvoid example(void) {{\n{body}}}\n")
+    run("gcc", *STRICT, "-Isrc", "-c", "main.c", cwd=tmp_path)
+    assert b"ff_model_learn_readout" in run("nm", tmp_path / "main.o")
 
 
 @needs("cmake")
@@ -106,6 +117,19 @@ def test_labels_and_column_names_stay_text(tmp_path):
         }\n""")
     run("gcc", *STRICT, "main.c", *tmp_path.glob("src/ffmicro/*.c"), "-lm", cwd=tmp_path)
     assert run(tmp_path / "a.out").decode() == "".join(f"{text}|" * 3 for text in AWKWARD)
+
+
+@pytest.mark.parametrize("name", ["energy", "group", "hinton", "mfan"])
+def test_the_bundles_tflite_file_gives_the_same_answers_on_tflite_micro(checkpoint_of, digits, tmp_path, name):
+    runtime = pytest.importorskip("tflite_micro").runtime
+    done = ffexport.export(checkpoint_of(name), "nano33ble", tmp_path / "bundle")
+    micro, scores = runtime.Interpreter.from_file(str(done.folder / "model.tflite"), arena_size=1 << 18), []
+    for sample in digits.train.x[:30]:
+        micro.set_input(sample[None], 0)
+        micro.invoke()
+        scores.append(micro.get_output(0)[0] - expected(done.network, sample, "one-pass").scores)
+    assert np.abs(scores).mean() < 0.005
+    assert (done.folder / "src/ff_bundle.h").is_file()
 
 
 def test_any_name_gives_its_own_identifier():

@@ -1,16 +1,17 @@
 """Learning in C, and keeping it in flash through power cuts."""
 
-import contextlib
 import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from c_host import GUARD, SANITIZED, Builder, Refused
+import ffruntime
+from c_host import GUARD, SANITIZED, Builder, Refused, unpack
 from c_networks import FORMS, random_network
 from ffboards import load_board
 from ffexport.c import footprint, write_library
+from ffexport.linux import model_files
 
 
 @pytest.fixture(scope="module")
@@ -48,26 +49,34 @@ def scores(host, x):
     return np.array([host.predict(sample).scores for sample in x[:4]]).tobytes()
 
 
-def test_stats_undoes_a_change_of_light_without_labels(plain, digits, reader):
-    _, x, y = digits
-    dim = x // 4 + 60
-    with plain.build(reader) as host:
-        host.init("stats")
-        clean, before = host.error(x[400:], y[400:]), host.error(dim[400:], y[400:])
-        host.learn_stats(dim[:400])
-        assert before > 40
-        assert host.error(dim[400:], y[400:]) < clean + 5
+def blurred(x):
+    return ((np.roll(x, 1, 2).astype(int) + x + np.roll(x, -1, 2)) // 3).astype(np.uint8)
 
 
-def test_stats_on_one_class_is_rejected_and_changes_nothing(plain, digits, reader):
+@pytest.mark.parametrize("shift", [lambda x: x // 4 + 60, blurred], ids=["dim", "blurred"])
+def test_stats_does_as_well_as_in_python(plain, digits, reader, tmp_path, shift):
     _, x, y = digits
+    x, linux = shift(x), ffruntime.load(unpack(model_files(reader, load_board("host"), "one", "energy"), tmp_path))
+    linux.finetune(x[:400], level="stats", force=True)
+    wanted = 100 * np.mean([linux.predict(sample).index for sample in x[400:]] != y[400:])
     with plain.build(reader) as host:
         host.init("stats")
-        host.learn_stats(x[:200])
-        before = scores(host, x)
-        with pytest.raises(Refused, match="REJECTED"):
-            host.learn_stats(x[y == 3])
-        assert scores(host, x) == before
+        assert host.error(x[400:], y[400:]) > wanted + 3
+        assert host.learn_stats(np.concatenate([x[:400]] * host.defines["STATS_STAGES"])) == "OK"
+        assert host.error(x[400:], y[400:]) < wanted + 1.5
+
+
+def test_stats_keeps_the_model_if_the_samples_are_of_one_class_or_all_alike(plain, digits, reader):
+    _, x, y = digits
+    with plain.build(reader) as host:
+        exported = scores(host, x)
+        host.init("readout")
+        assert host.learn_stats(x[:9]) == "BAD_ARGUMENT"
+        for samples in np.concatenate([x[y == 1]] * 5), np.zeros_like(x), np.concatenate([x[:1]] * 200):
+            assert (host.learn_stats(samples), scores(host, x)) == ("REJECTED", exported)
+        host.learn_readout(x[:9], y[:9])
+        learned = scores(host, x)
+        assert (host.learn_stats(x), scores(host, x)) == ("NOT_FRESH", learned)
 
 
 @pytest.mark.parametrize("rule", ["energy", "group", "hinton", "mfan"])
@@ -109,9 +118,9 @@ def test_random_architectures_learn_and_save_under_the_sanitizers(sanitized, see
         exported = scores(host, x)
         host.init("readout")
         assert scores(host, x) == exported
-        for samples in x, np.zeros_like(x):
-            with contextlib.suppress(Refused):
-                host.learn_stats(samples)
+        for samples in np.zeros_like(x), x:
+            host.init("readout")
+            assert host.learn_stats(samples) in ("OK", "REJECTED")
             host.learn_readout(samples, np.arange(len(x)) % 2)
         learned = scores(host, x)
         assert learned != exported
@@ -189,7 +198,8 @@ def test_foreign_damaged_and_oversized_states_are_ignored(plain, digits, reader)
 def test_a_level_that_the_board_cannot_hold_is_left_out(reader):
     roomy = load_board("nano33ble")
     sizes = footprint(reader, roomy)
-    board = replace(roomy, ram_bytes=roomy.reserved_ram_bytes + sizes.learning_ram_bytes["readout"] - 1)
+    board = replace(roomy, flash_bytes=roomy.reserved_flash_bytes + sizes.flash_bytes - 1)
     assert (sizes.levels, footprint(reader, board).levels) == (("stats", "readout"), ("stats",))
-    assert footprint(reader, board).slot_bytes == 4096 < sizes.slot_bytes
+    assert footprint(reader, board).slot_bytes < sizes.slot_bytes
+    assert footprint(reader, replace(roomy, ram_bytes=roomy.reserved_ram_bytes + sizes.ram_bytes)).levels == ()
     assert b"FFM_READOUT is left out" in write_library(reader, board, "model", "one")["src/ff_model.h"]

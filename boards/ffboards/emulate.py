@@ -24,8 +24,8 @@ RETURN = 0x1FFF_F000  # where a called function returns to, and emulation ends
 PAINT = b"\xa5"
 FLAGS = (
     "-std=c99",
-    "-O2",
-    "-fno-unroll-loops",
+    "-Os",
+    "-g",  # or zig strips the symbols at -Os
     "-ffreestanding",
     "-ffunction-sections",
     "-fdata-sections",

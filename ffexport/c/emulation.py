@@ -29,7 +29,7 @@ class LayerRun:
 
 @dataclass(frozen=True)
 class Emulation:
-    """Of a firmware that only predicts, built by zig's clang with -O2."""
+    """Of a firmware that only predicts, built by zig's clang with -Os."""
 
     instructions: dict[str, int]  # by mode; for early exit, the mean over the validation data's exits
     code_bytes: int  # with what it takes from libm and the compiler's runtime

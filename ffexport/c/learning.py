@@ -1,12 +1,11 @@
 """What a network learns on a chip, and where that lies in the arena. ffmicro/learning.h has the matching structs."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ffexport.c.schedule import Schedule, Step, filter_depth
+from ffexport.c.schedule import Step, filter_depth, schedule_pass
 from ffexport.c.syntax import WORD, round_up
 from ffexport.c.translate import Translator
 from ffruntime.graph.network import ONE_PASS, Network
@@ -15,7 +14,7 @@ from ffruntime.learn import guards, stats
 from ffruntime.learn.descent import readouts_of
 from ffruntime.learn.memory import READOUT, STATS
 
-HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES, MOMENTS_BYTES = 28, 28, 12, 8
+HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES, MOMENTS_BYTES = 28, 36, 12, 8
 # Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.
 RECOLOURED_BYTES, WIDEST_COVARIANCE = 6144, 32
 
@@ -26,17 +25,16 @@ class Learning:
     A level's state ends on a whole program unit, so that it goes to flash straight from the arena.
     """
 
+    kind = "learning"
+
     def __init__(self, network: Network, inference_bytes: int, program_bytes: int) -> None:
         self.network, self._unit = network, math.lcm(program_bytes, WORD)
-        (one_pass,) = network.segments(ONE_PASS)
         terms = {term for mode in network.modes.values() for stop in mode.exits for term in stop.terms}
         # A regressor's answer may lie in the very shift that `stats` would take out.
         self.convs = [op for op in network.graph(terms).ops if isinstance(op, Conv) and network.task.classifies]
         self.readouts = {op: number for op, number in readouts_of(network).items() if self._pace(op, number)}
-        needed = network.graph([op.output for op in (*self.convs, *self.readouts)], one_pass.labels).ops
-        self._graph = replace(one_pass, ops=(*needed, *(op for op in one_pass.ops if op not in needed)))
         keep = [name for op in self.readouts for name in (op.inputs[0], op.output)]
-        self.schedule = Schedule(network, [self._graph], network.modes[ONE_PASS].exits, keep)
+        self.schedule = schedule_pass(network, keep, [op.output for op in self.convs])
         self.covariances = self._choose_covariances()
 
         self.offsets: dict[str, int] = {}  # in the state
@@ -124,7 +122,7 @@ class Learning:
         return op.array(self.network.arrays, "weight")
 
     def _weight_bytes(self, op: Conv) -> int:
-        return round_up(len(self._weight(op)), 2) * filter_depth(op, self._graph)
+        return round_up(len(self._weight(op)), 2) * filter_depth(op, self.network.arrays)
 
     def _correction_bytes(self, op: Linear) -> int:
         outputs, inputs = self._weight(op).shape

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ffexport.c.syntax import WORD, round_up
 from ffruntime.graph import ops
-from ffruntime.graph.network import INPUT, SCORES, Exit, Graph, Network
+from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, Exit, Graph, Network
 
 ONCE_BEFORE, PER_LABEL, ONCE_AFTER = range(3)
 DEPTH_UNIT = 8  # weights that the convolution's inner loop takes from a filter at a time
@@ -101,12 +101,20 @@ def schedule_mode(network: Network, mode: str) -> Schedule:
     return Schedule(network, network.segments(mode), network.modes[mode].exits)
 
 
-def filter_depth(op: ops.Conv, graph: Graph) -> int:
-    return round_up(math.prod(op.array(graph.arrays, "weight").shape[1:]), DEPTH_UNIT)
+def schedule_pass(network: Network, keep: Sequence[str], also: Sequence[str] = ()) -> Schedule:
+    """One pass that computes some more tensors, and leaves those in `keep` for learning."""
+    (one_pass,) = network.segments(ONE_PASS)
+    needed = network.graph([*keep, *also], one_pass.labels).ops
+    graph = replace(one_pass, ops=(*needed, *(op for op in one_pass.ops if op not in needed)))
+    return Schedule(network, [graph], network.modes[ONE_PASS].exits, keep)
+
+
+def filter_depth(op: ops.Conv, arrays: ops.Arrays) -> int:
+    return round_up(math.prod(op.array(arrays, "weight").shape[1:]), DEPTH_UNIT)
 
 
 def _scratch_bytes(op: ops.Conv, graph: Graph) -> int:
-    return 4 * filter_depth(op, graph) + 12 * round_up(graph.extents[op.output].shape[-1], 2)
+    return 4 * filter_depth(op, graph.arrays) + 12 * round_up(graph.extents[op.output].shape[-1], 2)
 
 
 def _phases(graph: Graph) -> dict[ops.Op, int]:

@@ -10,9 +10,9 @@ from ffruntime.graph.network import Network
 from ffruntime.graph.quantize import int8_tensors, quantize
 from ffruntime.units import BYTES, show
 
-# Upper bounds, which the tests hold against builds for each core.
-LIBRARY_CODE_BYTES, CALL_CODE_BYTES = 12_288, 32
-STACK_BYTES = 640
+# Upper bounds, which the tests hold against builds for each core at -Os.
+KERNEL_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 5120, 6144, 4096, 28
+STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
 HANDLE_BYTES = 40  # an ffm_model and an ffm_result, which count as stack
 
 
@@ -69,12 +69,16 @@ def measure(source: Source) -> Footprint:
         for number in range(1, len(source.network.layers) + 1)
     )
     input_bytes = math.prod(sample.shape) * (1 if sample.dtype == "uint8" else 4)
-    ram = {level: size + input_bytes + STACK_BYTES for level, size in source.arena_bytes.items() if level != INFERENCE}
+    ram = {
+        level: size + input_bytes + LEARNING_STACK_BYTES
+        for level, size in source.arena_bytes.items()
+        if level != INFERENCE
+    }
     levels = tuple(level for level in ram if ram[level] <= (board.free_ram_bytes or 0))
+    code = KERNEL_CODE_BYTES + LEARNING_CODE_BYTES * bool(ram) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
     sizes = Footprint(
         constant_bytes=flash.total(),
-        code_bytes=LIBRARY_CODE_BYTES
-        + CALL_CODE_BYTES * sum(len(program.steps) for program in source.programs.values()),
+        code_bytes=code + CALL_CODE_BYTES * sum(len(program.steps) for program in source.programs.values()),
         slot_bytes=source.slot_bytes(levels),
         arena_bytes=source.arena_bytes[INFERENCE],
         input_bytes=input_bytes,

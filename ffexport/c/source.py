@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ffboards import Board
+from ffexport.c.forecasting import STREAM, Forecasting
 from ffexport.c.learning import Learning
 from ffexport.c.schedule import schedule_mode
 from ffexport.c.syntax import Constant, round_up, string, utf8
@@ -15,7 +16,7 @@ from ffruntime.graph.network import INPUT, MODES, Network
 from ffruntime.learn.memory import READOUT, STATS, can_learn
 
 INFERENCE = "inference"
-LEVELS = (INFERENCE, STATS, READOUT)
+LEVELS = (INFERENCE, STATS, READOUT, STREAM)
 
 
 class Source:
@@ -24,9 +25,8 @@ class Source:
         self.schedules = {mode: schedule_mode(network, mode) for mode in network.modes}
         self.arena_bytes = {INFERENCE: max(schedule.arena_bytes for schedule in self.schedules.values())}
         self.programs = {_function(mode): schedule for mode, schedule in self.schedules.items()}
-        self.learning = (
-            Learning(network, self.arena_bytes[INFERENCE], board.program_bytes) if can_learn(network) else None
-        )
+        learner = Forecasting if network.task.horizon else Learning if can_learn(network) else None
+        self.learning = learner(network, self.arena_bytes[INFERENCE], board.program_bytes) if learner else None
         translator = Translator(self.learning.offsets if self.learning else {})
         if self.learning:
             self.programs["learning_pass"] = self.learning.schedule
@@ -63,7 +63,10 @@ class Source:
                 "erase_bytes": self.board.erase_bytes,
                 "program_bytes": self.board.program_bytes,
             }
-            described += [Constant("learning", "ffm_learning", self._learning), Constant("slots", "ffm_slots", slots)]
+            described += [
+                Constant(learning.kind, f"ffm_{learning.kind}", self._learning),
+                Constant("slots", "ffm_slots", slots),
+            ]
         return described
 
     def flash_by_layer(self) -> Counter[int]:

@@ -104,7 +104,7 @@ class Translator:
         return {}
 
     def _conv_fields(self, step: Step, op: ops.Conv) -> dict[str, Any]:
-        arrays, depth = step.graph.arrays, filter_depth(op, step.graph)
+        arrays, depth = step.graph.arrays, filter_depth(op, step.graph.arrays)
         weight = op.array(arrays, "weight")
         padded = np.zeros((round_up(len(weight), 2), depth), np.int8)
         padded[: len(weight), : weight[0].size] = weight.reshape(len(weight), -1)

@@ -14,7 +14,8 @@ typedef struct {
 
 static parts parts_of(float *scratch, int32_t n) {
     float *rest = scratch + 3 * n * n;
-    return (parts){scratch, scratch + n * n, scratch + 2 * n * n, rest, rest + n, rest + 2 * n, rest + 3 * n, rest + 4 * n, rest + 5 * n};
+    return (parts){scratch,      scratch + n * n, scratch + 2 * n * n, rest,        rest + n,
+                   rest + 2 * n, rest + 3 * n,    rest + 4 * n,        rest + 5 * n};
 }
 
 void ffm_measure_colour(const ffm_stage *stage, const void *input, float *scratch, int32_t *count) {
@@ -58,7 +59,8 @@ static void diagonalise(float *matrix, float *vectors, int32_t n) {
             for (int32_t q = p + 1; q < n; q++) {
                 const float off = matrix[p * n + q], gap = 0.5f * (matrix[q * n + q] - matrix[p * n + p]);
                 if (off * off < 1e-30f) continue;
-                const float length = sqrtf(gap * gap + off * off), tangent = off / (gap + (gap < 0.0f ? -length : length));
+                const float length = sqrtf(gap * gap + off * off),
+                            tangent = off / (gap + (gap < 0.0f ? -length : length));
                 const float cosine = 1.0f / sqrtf(1.0f + tangent * tangent), sine = tangent * cosine;
                 rotate(matrix + p, matrix + q, n, n, cosine, sine);
                 rotate(matrix + p * n, matrix + q * n, n, 1, cosine, sine);
@@ -94,7 +96,8 @@ static void solve(const ffm_colour *colour, const parts *s) {
     for (int32_t i = 0; i < n; i++) {
         apply(colour->covariance, PLAIN, s->outer + i * n, s->a, n);
         apply(s->outer, PLAIN, s->a, s->b, n);
-        for (int32_t j = 0; j <= i; j++) s->matrix[i * n + j] = s->matrix[j * n + i] = s->root[i] * s->b[j] * s->root[j];
+        for (int32_t j = 0; j <= i; j++)
+            s->matrix[i * n + j] = s->matrix[j * n + i] = s->root[i] * s->b[j] * s->root[j];
     }
     diagonalise(s->matrix, s->inner, n);
 }
@@ -106,7 +109,8 @@ static void recolour(const ffm_colour *colour, const parts *s, float *weights) {
     apply(s->inner, PLAIN, s->a, s->b, n);
     for (int32_t i = 0; i < n; i++) s->b[i] *= sqrtf(ffm_clamp(s->matrix[i * n + i], 0.0f, 1e9f));
     apply(s->inner, TRANSPOSED, s->b, s->a, n);
-    for (int32_t i = 0; i < n; i++) s->a[i] = (s->mean[i] + colour->strength * (s->a[i] / s->root[i] - s->mean[i])) * s->damp[i];
+    for (int32_t i = 0; i < n; i++)
+        s->a[i] = (s->mean[i] + colour->strength * (s->a[i] / s->root[i] - s->mean[i])) * s->damp[i];
     apply(s->outer, TRANSPOSED, s->a, weights, n);
 }
 
@@ -120,9 +124,11 @@ void ffm_match_colour(const ffm_stage *stage, float *scratch, int8_t *weights, f
         float largest = 1.0f;
         for (int32_t k = 0; k < size; k++) s.filter[k] = op->weights[first + 2 * k];
         for (int32_t k = 0; k < size; k += stage->colour->n) recolour(stage->colour, &s, s.filter + k);
-        for (int32_t k = 0; k < size; k++) largest = ffm_clamp(s.filter[k] < 0.0f ? -s.filter[k] : s.filter[k], largest, 1e6f);
+        for (int32_t k = 0; k < size; k++)
+            largest = ffm_clamp(s.filter[k] < 0.0f ? -s.filter[k] : s.filter[k], largest, 1e6f);
         const float gain = largest > 1.0f ? largest / 127.0f : 1.0f;
-        for (int32_t k = 0; k < size; k++) weights[first + 2 * k] = (int8_t)ffm_round(ffm_clamp(s.filter[k] / gain, -127.0f, 127.0f));
+        for (int32_t k = 0; k < size; k++)
+            weights[first + 2 * k] = (int8_t)ffm_round(ffm_clamp(s.filter[k] / gain, -127.0f, 127.0f));
         channels[c] = ffm_rescaled(op->channels[c], gain, (float)op->channels[c].bias / gain);
     }
 }

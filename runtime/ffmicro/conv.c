@@ -39,7 +39,8 @@ static void multiply(const int8_t *weights, const int16_t *lanes, int32_t depth,
  * Here r4 and r5 hold a value of each lane, and the sums stay in high registers. The numbers are byte offsets. */
 #define LOAD(how, to, from, offset) "movs " #to ", #" #offset "\n" #how " " #to ", [" #from ", " #to "] \n"
 #define FILTER(offset, first, second) \
-    LOAD(ldrsb, r6, r0, offset) "movs r7, r6 \n muls r6, r4, r6 \n muls r7, r5, r7 \n add " #first ", r6 \n add " #second ", r7 \n"
+    LOAD(ldrsb, r6, r0, offset)       \
+    "movs r7, r6 \n muls r6, r4, r6 \n muls r7, r5, r7 \n add " #first ", r6 \n add " #second ", r7 \n"
 #define STEP(first, second, even, odd) \
     LOAD(ldrsh, r4, r1, first) LOAD(ldrsh, r5, r1, second) FILTER(even, r8, r10) FILTER(odd, r12, lr)
 #define ARGUMENT __attribute__((unused))
@@ -69,7 +70,9 @@ static void multiply(const int8_t *weights, const int16_t *lanes, int32_t depth,
 
 #endif
 
-static int32_t clamp(int32_t value, int32_t low, int32_t high) { return value < low ? low : value > high ? high : value; }
+static int32_t clamp(int32_t value, int32_t low, int32_t high) {
+    return value < low ? low : value > high ? high : value;
+}
 
 /* Where a lane keeps its k-th value: the lanes alternate in twos. */
 static int32_t slot(int32_t k) { return 2 * k - (k & 1); }

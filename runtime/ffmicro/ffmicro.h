@@ -11,7 +11,7 @@ typedef enum {
     FFM_BAD_ARENA,    /* smaller than the level or the saved state needs, or not aligned to 4 bytes */
     FFM_BAD_INPUT,    /* NaN or infinity in the sample, or values so large that the answer overflows */
     FFM_UNSUPPORTED,  /* a mode that the model lacks, or learning above the level given to init */
-    FFM_PENDING,      /* a round of `stats` needs more samples first */
+    FFM_PENDING,      /* a round of `stats`, or a forecaster's window, needs more samples first */
     FFM_NOT_FRESH,    /* a round of `stats` starts from the export, and this model has learned or loaded since init */
     FFM_REJECTED,     /* learning from these samples would have done harm, so the model is as it was */
     FFM_NO_STATE,     /* neither slot holds a whole state */
@@ -21,15 +21,16 @@ typedef enum {
 
 typedef enum { FFM_ONE_PASS, FFM_MULTI_PASS, FFM_EARLY_EXIT, FFM_MODES } ffm_mode;
 
-/* How much may be learned. Each level includes those before it, and needs a larger arena. */
-typedef enum { FFM_INFERENCE, FFM_STATS, FFM_READOUT, FFM_LEVELS } ffm_level;
+/* How much may be learned. FFM_READOUT includes FFM_STATS. FFM_STREAM is for forecasters, which have no other. */
+typedef enum { FFM_INFERENCE, FFM_STATS, FFM_READOUT, FFM_STREAM, FFM_LEVELS } ffm_level;
 
 typedef struct {
-    const float *scores; /* a probability per class, or a regressor's values; in the arena, so valid until the next call */
-    const char *label;   /* UTF-8; null for a regressor */
-    int32_t index;       /* of the label; -1 for a regressor */
-    float confidence;    /* the label's probability */
-    int32_t layer;       /* the layer that answered, counting from 1 */
+    const float
+        *scores; /* a probability per class, or a regressor's values; in the arena, so valid until the next call */
+    const char *label; /* UTF-8; null for a regressor */
+    int32_t index;     /* of the label; -1 for a regressor */
+    float confidence;  /* the label's probability */
+    int32_t layer;     /* the layer that answered, counting from 1 */
 } ffm_result;
 
 /* One running model. The caller owns it and its arena; the fields belong to the library. */

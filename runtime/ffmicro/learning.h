@@ -13,6 +13,7 @@ typedef struct {
     int32_t samples, seen;  /* in this round of `stats` */
     int32_t count;          /* of the values that this stage has measured */
     float confidence[2];    /* the mean, before the round's changes and after them */
+    int32_t answer, varied; /* the latest class that the changed model gave, and whether it has given another */
     int32_t label, repeats; /* of the latest labelled samples */
 } ffm_tally;
 
@@ -71,7 +72,9 @@ void ffm_match_colour(const ffm_stage *stage, float *scratch, int8_t *weights, f
 /* A channel whose output is `gain * (sum + bias)` times the exported one's multiplier. */
 ffm_channel ffm_rescaled(ffm_channel exported, float gain, float bias);
 
-static inline float ffm_clamp(float value, float low, float high) { return value > high ? high : value > low ? value : low; }
+static inline float ffm_clamp(float value, float low, float high) {
+    return value > high ? high : value > low ? value : low;
+}
 
 static inline int32_t ffm_round(float value) { return (int32_t)(value + (value < 0.0f ? -0.5f : 0.5f)); }
 
@@ -79,6 +82,8 @@ static inline ffm_status ffm_can_learn(const ffm_network *network, const ffm_mod
     return !model || model->network != network ? FFM_BAD_ARGUMENT : model->level < level ? FFM_UNSUPPORTED : FFM_OK;
 }
 
-static inline ffm_tally *ffm_tally_of(const ffm_model *model) { return (void *)(model->work + model->network->tally_offset); }
+static inline ffm_tally *ffm_tally_of(const ffm_model *model) {
+    return (void *)(model->work + model->network->tally_offset);
+}
 
 #endif

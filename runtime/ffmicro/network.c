@@ -25,10 +25,12 @@ ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level leve
 
 void ffm_forget(ffm_model *model) {
     if (!model->state) return;
-    for (uint32_t i = model->network->tally_offset; i < model->network->arena_bytes[model->level]; i++) model->work[i] = 0;
+    for (uint32_t i = model->network->tally_offset; i < model->network->arena_bytes[model->level]; i++)
+        model->work[i] = 0;
 }
 
-ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode, ffm_result *result) {
+ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode,
+                       ffm_result *result) {
     if (!model || model->network != network) return FFM_BAD_ARGUMENT;
     if ((unsigned)mode >= FFM_MODES || !network->modes[mode]) return FFM_UNSUPPORTED;
     return ffm_run(network->modes[mode], model, input, result);

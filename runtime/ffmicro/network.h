@@ -19,7 +19,8 @@ typedef struct ffm_network {
 } ffm_network;
 
 ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level level, void *arena, size_t bytes);
-ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode, ffm_result *result);
+ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode,
+                       ffm_result *result);
 ffm_status ffm_run(ffm_program program, ffm_model *model, const void *input, ffm_result *result);
 
 /* Zero everything that has been learned, which leaves the model as exported. */

@@ -5,11 +5,11 @@
 #include "learning.h"
 
 #define SMOOTHING 0.1f
-#define WARM_UP 16.0f    /* samples; the first steps are short, since the mean is still poor */
-#define HALF_LIFE 400u   /* samples until the rate has halved */
-#define OLDEST 1200u     /* the rate and the mean stop ageing here, so that the model can always follow a change */
-#define MOST_REPEATS 4   /* a longer run of one label would make the model forget the others */
-#define WILDEST 100.0f   /* standard deviations of the training targets; beyond it a value is taken for a glitch */
+#define WARM_UP 16.0f  /* samples; the first steps are short, since the mean is still poor */
+#define HALF_LIFE 400u /* samples until the rate has halved */
+#define OLDEST 1200u   /* the rate and the mean stop ageing here, so that the model can always follow a change */
+#define MOST_REPEATS 4 /* a longer run of one label would make the model forget the others */
+#define WILDEST 100.0f /* standard deviations of the training targets; beyond it a value is taken for a glitch */
 
 typedef struct {
     float weights, bias;
@@ -39,7 +39,8 @@ static void descend(ffm_model *model, const ffm_readout *readout, const float *e
     for (int32_t o = 0; o < op->output.channels; o++) {
         int16_t *weights = learned.weights + o * size;
         for (int32_t i = 0; i < size; i++) {
-            const float moved = (float)weights[i] - reach * errors[o] * (ffm_get(&op->input, features, i) - learned.mean[i]);
+            const float moved =
+                (float)weights[i] - reach * errors[o] * (ffm_get(&op->input, features, i) - learned.mean[i]);
             weights[i] = (int16_t)ffm_round(ffm_clamp(moved, -32767.0f, 32767.0f));
         }
         learned.bias[o] -= pace * rate.bias * errors[o];
@@ -93,7 +94,8 @@ ffm_status ffm_learn_values(const ffm_learning *learning, ffm_model *model, cons
     for (int32_t r = 0; r < learning->readout_count; r++) {
         const ffm_readout *readout = &learning->readouts[r];
         float *errors = (void *)(model->work + readout->scores);
-        for (int32_t o = 0; o < outputs; o++) errors[o] -= (values[o] - learning->target_offset[o]) / learning->target_gain[o];
+        for (int32_t o = 0; o < outputs; o++)
+            errors[o] -= (values[o] - learning->target_offset[o]) / learning->target_gain[o];
         descend(model, readout, errors, FOR_VALUES);
     }
     return FFM_OK;

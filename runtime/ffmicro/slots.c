@@ -65,7 +65,8 @@ ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *f
     if (status == FFM_FLASH_ERROR || status == FFM_BAD_ARGUMENT) return status;
 
     ffm_header *state = ffm_header_of(model);
-    const uint32_t bytes = slots->network->state_bytes[model->level], slot = newest == 0, start = slot * slots->slot_bytes;
+    const uint32_t bytes = slots->network->state_bytes[model->level], slot = newest == 0,
+                   start = slot * slots->slot_bytes;
     const uint32_t chunk = (CHUNK_BYTES + slots->program_bytes - 1) / slots->program_bytes * slots->program_bytes;
 
     *state = (ffm_header){0, MAGIC, {slots->model[0], slots->model[1]}, old.sequence + 1, bytes, state->samples};

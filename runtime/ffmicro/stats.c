@@ -67,7 +67,9 @@ static int is_fresh(const ffm_learning *learning, const ffm_model *model) {
 
 /* Mean confidence falls when the samples were of too few classes, and stays low when the change is too great.
  * The two means are of different samples, so a fall must also exceed their standard error. */
-static int is_sound(const ffm_learning *learning, float before, float after, int32_t samples) {
+static int is_sound(const ffm_learning *learning, const ffm_tally *tally, int32_t samples) {
+    const float before = tally->confidence[0], after = tally->confidence[1];
+    if (!tally->varied) return 0; /* as from a covered or still sensor */
     const float spread = ffm_clamp(before * (1.0f - before) + after * (1.0f - after), 0.0f, 1.0f);
     const float chance = 0.5f * sqrtf(spread / (float)samples), rise = ffm_clamp(after - before, 0.0f, 1.0f);
     return before - after <= learning->tolerated_fall + chance && after + rise + chance >= learning->least_confidence;
@@ -86,7 +88,8 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     observer seen = {{NULL, NULL, NULL}, NULL, tally, model->state + model->network->state_bytes[FFM_STATS]};
     if (index < last) {
         seen.stage = &learning->stages[index];
-        seen.watch = (ffm_watch){seen.stage->op, seen.stage->colour ? on_input : NULL, seen.stage->colour ? NULL : on_sums};
+        seen.watch =
+            (ffm_watch){seen.stage->op, seen.stage->colour ? on_input : NULL, seen.stage->colour ? NULL : on_sums};
     }
     model->watch = &seen.watch;
     status = ffm_run(learning->program, model, input, &result);
@@ -96,12 +99,16 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     tally->samples = samples;
     tally->seen++;
     if (index == 0) tally->confidence[0] += result.confidence / (float)length;
-    if (index >= last) tally->confidence[1] += result.confidence / (float)(samples - last * length);
+    if (index >= last) {
+        tally->confidence[1] += result.confidence / (float)(samples - last * length);
+        tally->varied |= tally->count++ && result.index != tally->answer;
+        tally->answer = result.index;
+    }
     if (index < last && tally->seen % length == 0) finish_stage(learning, model, &seen);
     if (tally->seen < samples) return FFM_PENDING;
 
     tally->seen = 0;
-    if (is_sound(learning, tally->confidence[0], tally->confidence[1], length)) return FFM_OK;
+    if (is_sound(learning, tally, length)) return FFM_OK;
     ffm_forget(model);
     return FFM_REJECTED;
 }

@@ -17,9 +17,9 @@ static void add(const void *data, size_t bytes) {
 static inline void trace(const ffm_tensor *tensor, const void *data) {
     if (tracing && tensor->type == FFM_INT8) add(data, (size_t)ffm_size(tensor));
 }
-#define ff_model_ffm_conv(m, op, in, out, scratch) (ff_model_ffm_conv(m, op, in, out, scratch), trace(&(op)->output, out))
+#define ff_model_ffm_conv(m, op, in, out, spare) (ff_model_ffm_conv(m, op, in, out, spare), trace(&(op)->output, out))
 #define ff_model_ffm_linear(m, op, in, out) (ff_model_ffm_linear(m, op, in, out), trace(&(op)->output, out))
-#define ff_model_ffm_add_label(op, in, out, label) (ff_model_ffm_add_label(op, in, out, label), trace(&(op)->output, out))
+#define ff_model_ffm_add_label(op, in, out, row) (ff_model_ffm_add_label(op, in, out, row), trace(&(op)->output, out))
 #define ff_model_ffm_affine(op, in, out) (ff_model_ffm_affine(op, in, out), trace(&(op)->output, out))
 #define ff_model_ffm_normalize(op, in, out) (ff_model_ffm_normalize(op, in, out), trace(&(op)->output, out))
 #include "ff_model.c"
@@ -92,6 +92,9 @@ static ffm_status serve(int32_t command, int32_t a, int32_t b, const void *data)
         return ff_model_learn_stats(&model, data, a);
     case 'r':
         return ff_model_learn_readout(&model, data, a);
+#elif defined(FF_MODEL_ARENA_BYTES_STREAM)
+    case 't':
+        return with_result(ff_model_step(&model, a ? data : NULL, &result), &result);
 #else
     case 'r':
         return ff_model_learn_readout(&model, data, (const float *)data + FF_MODEL_INPUT_SIZE);
