@@ -8,18 +8,20 @@ from ffruntime.graph.network import Network
 from ffruntime.stream.kalman import Filters
 from ffruntime.stream.layers import MOST_FEATURES, Layers
 
-LINEAR_DRIFTS = {"linear": 1e-8, "fast linear": 1e-3}
-LAYER_DRIFT = 1e-6
+LINEAR_DRIFTS = {"linear on values": 3e-4, "linear": 1e-8, "fast linear": 1e-4}
+LAYER_DRIFT, LAST_LAYER_DRIFT = 1e-6, 1e-4
 FEWEST_CHANGES = 8  # of the target, that every layer's filter sees
 CHANGE_SIZE = 0.5  # the root mean square that those are scaled to
+REHEARSED = ("stream.corrections", "stream.covariance")
 FARTHEST = 5.0  # standard deviations. A window that has drifted further is moved back to here.
 
 
 class Mixture:
     """A filter forecasts the change from the last value. Its features are a layer's, if it has one, then as many as
-    fit of: 1, each column's last value, and the target's changes from row to row, newest first."""
+    fit of: 1, each column's last value, and the target's changes from row to row, newest first. The first filter has
+    the target's earlier values in place of its changes."""
 
-    memories = (2, 500)  # in rows, of the two mean errors that `weigh` gets
+    memories = (1, 10, 1000)  # in rows, of the mean errors that `weigh` gets
 
     def __init__(self, layers: Layers) -> None:
         self.layers, self._change_gain = layers, layers.arrays["stream.change_gain"][0]
@@ -28,7 +30,7 @@ class Mixture:
         widths = [weight.shape[1] for weight, _ in layers.decoders.values()]
         self._columns = min(columns, MOST_FEATURES)
         size = 1 + self._columns + max(min(rows - 1, MOST_FEATURES), max(widths) + FEWEST_CHANGES)
-        drifts = np.array([*LINEAR_DRIFTS.values(), *[LAYER_DRIFT] * len(widths)])
+        drifts = np.array([*LINEAR_DRIFTS.values(), *[LAYER_DRIFT] * (len(widths) - 1), LAST_LAYER_DRIFT])
         weights = np.zeros((layers.network.task.horizon, len(drifts), size))
         for index, (weight, bias) in enumerate(layers.decoders.values(), len(LINEAR_DRIFTS)):
             # A layer's filter starts as its trained decoder, less the last value.
@@ -37,9 +39,10 @@ class Mixture:
         self.filters.weights += layers.arrays.get("stream.corrections", 0)
         self.filters.covariance[:] = layers.arrays.get("stream.covariance", self.filters.covariance)
         # All that a row offers is laid end to end, with a zero for padding, and each filter picks from there.
-        plain = np.minimum(np.arange(size), self._columns + rows) + sum(widths)
-        own = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
-        self._picks = np.array([plain] * len(LINEAR_DRIFTS) + [np.r_[places, plain][:size] for places in own])
+        ends = np.cumsum([*widths, 1 + self._columns, rows - 1, rows - 1])
+        *own, latest, values, changes, zero = np.split(np.arange(ends[-1] + 1), ends)
+        wanted = [(latest, values), (latest, changes), (latest, changes), *((each, latest, changes) for each in own)]
+        self._picks = np.array([np.concatenate([*parts, zero.repeat(size)])[:size] for parts in wanted])
         self._one, self._zero = np.ones(1), np.zeros(1)
         self.arrays = {name: getattr(self.filters, name) for name in ("weights", "covariance", "features", "gains")}
 
@@ -47,9 +50,10 @@ class Mixture:
         last = window[-1]
         if last.dot(last) > FARTHEST**2:
             window = window - (last - last.clip(-FARTHEST, FARTHEST))
-        changes = (window[:0:-1, 0] - window[-2::-1, 0]) * self._change_gain
-        offered = np.concatenate([*self.layers(window), self._one, window[-1, : self._columns], changes, self._zero])
-        return offered[self._picks]
+        values = window[-2::-1, 0]
+        changes = (window[:0:-1, 0] - values) * self._change_gain
+        offered = [*self.layers(window), self._one, window[-1, : self._columns], values, changes, self._zero]
+        return np.concatenate(offered)[self._picks]
 
     def learn(self, history: np.ndarray, unbroken: int, due: int) -> None:
         """From the last row of `history`, for the `due` forecasts that reach it."""
@@ -61,10 +65,9 @@ class Mixture:
         candidates[:, 1:] += self.filters.forecast(self.features(window))
 
     def weigh(self, errors: list[list[float]]) -> list[float]:
-        """The long memory tells what suits the signal, and the short one what suits this moment."""
-        brief, lasting = errors
-        least = min(lasting)
-        return [(least / old) ** 6 / new for new, old in zip(brief, lasting)]
+        """The long memory tells what suits the signal, and the short ones what suits this moment."""
+        least = min(errors[-1])
+        return [(least / lasting) ** 6 / recent / latest**0.5 for latest, recent, lasting in zip(*errors)]
 
 
 def rehearse(network: Network, x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
@@ -77,6 +80,7 @@ def rehearse(network: Network, x: np.ndarray, y: np.ndarray) -> dict[str, np.nda
     low, high = usual = np.quantile(x, [0.001, 0.999], axis=(0, 1))
     series = np.hstack([x[:, :, 0], y])
     tame = np.abs(series - (low[0] + high[0]) / 2).max(axis=1) <= 1.5 * (high[0] - low[0])
+    network = replace(network, arrays={k: array for k, array in network.arrays.items() if k not in REHEARSED})
     layers = Layers(network)
     change = np.sqrt(np.square(np.diff(series[tame])).mean()) * layers.gain[0] if tame.any() else 0
     arrays = {"stream.usual": usual, "stream.change_gain": np.array([CHANGE_SIZE / change if change else 1.0])}

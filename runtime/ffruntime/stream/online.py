@@ -74,14 +74,14 @@ class Online:
         progress.rows += 1
         if jump := progress.clock.check(time):
             problems.append(f"{jump}, so the window restarts")
-            progress.filled = progress.unbroken = 0
+            self.restart()
         due = min(progress.filled - self.window + 1, self.horizon)
         values, arrived = self._clean(cells, due > 0, problems)
         progress.missed = 0 if arrived else progress.missed + 1
         progress.unbroken = progress.unbroken + 1 if arrived else 0
         if progress.filled and progress.missed > max(self.horizon, LONGEST_SPIKE):
             problems.append("the window restarts")
-            progress.filled = 0
+            self.restart()
         if arrived or progress.filled:
             progress.filled += 1
             self._history[:-1] = self._history[1:]
@@ -91,6 +91,10 @@ class Online:
             self.learner.learn(self._history, progress.unbroken, due)
         problem = "; ".join(problems) or None
         return Forecast(*self._forecast(), problem) if progress.filled >= self.window else Forecast(None, None, problem)
+
+    def restart(self) -> None:
+        """Empty the window, since the next row does not follow the last. What has been learned stays."""
+        self.progress.filled = self.progress.unbroken = 0
 
     def candidates(self) -> dict[str, np.ndarray]:
         """The latest forecast, and each one that was weighed for it, in the column's units."""
