@@ -95,7 +95,9 @@ def cost(data, model, folder):
 
 def learning(data, model, folder):
     exported = ffexport.export(model, "host", folder / "bundle")
-    columns = [f"{level}: {where}" for level in ("stats", "+ readout") for where in ("Python", "C", "C, once")]
+    columns = [
+        f"{level}: {where}" for level in ("stats", "+ readout") for where in ("Python", "C, replayed", "C, once")
+    ]
     table("Shift", "None", *columns)
     with Builder(folder, FAST).build(exported.network) as host:
         for shift in "dark", "noise", "blur", "turned":
@@ -107,11 +109,12 @@ def learning(data, model, folder):
                 return shown(100 * np.mean([linux.predict(image).index for image in test["x"]] != test["y"]), kept)
 
             stats, readout = [in_python(None, "stats")], [in_python(adapt["y"], ["stats", "readout"])]
-            for repeats in host.defines["STATS_STAGES"], 1:
+            for repeats, passes in (host.defines["STATS_STAGES"], 2), (1, 1):
                 host.init("readout")
                 kept = host.learn_stats(np.concatenate([adapt["x"]] * repeats)) == "OK"
                 stats.append(shown(host.error(test["x"], test["y"]), kept))
-                host.learn_readout(adapt["x"], adapt["y"])
+                for _ in range(passes):
+                    host.learn_readout(adapt["x"], adapt["y"])
                 readout.append(shown(host.error(test["x"], test["y"]), True))
             row(shift, in_python(None, None), *stats, *readout)
 

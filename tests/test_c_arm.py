@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from c_host import Builder, run, unpack
+from c_host import run, unpack
 from c_networks import random_network
 from ffboards import load_board
 from ffexport.c import emulate, footprint
@@ -18,15 +18,15 @@ unicorn = pytest.importorskip("unicorn")
 from c_arm import CORES, emulated_scores, labels_from_qemu, scores_at, whole_library  # noqa: E402
 from ffboards.emulate import LAYOUT, Machine, cross_compile  # noqa: E402
 
+pytest_plugins = ["c_fixtures"]
+
 BOARD = load_board("nano33ble")
 
 
 @pytest.fixture(scope="module")
-def host_scores(tmp_path_factory):
-    builder = Builder(tmp_path_factory.mktemp("host"))
-
+def host_scores(plain):
     def scores(network, samples, mode):
-        with builder.build(network) as host:
+        with plain.build(network) as host:
             return np.array([host.predict(sample, mode).scores for sample in samples])
 
     return scores
@@ -76,11 +76,11 @@ def test_the_footprint_bounds_what_emulation_measures(target):
 
 
 @pytest.mark.parametrize("target", CORES)
-def test_learning_on_each_core_matches_the_host_within_the_stated_stack_and_code(tmp_path, target):
+def test_learning_on_each_core_matches_the_host_within_the_stated_stack_and_code(plain, target):
     network, x = random_network(0)
     board, labels = load_board(target), np.arange(6) % 2
     sizes, machine = footprint(network, board), Machine(whole_library(network, board), board)
-    with Builder(tmp_path).build(network, target) as host:
+    with plain.build(network, target) as host:
         host.init("readout")
         host.learn_stats(x)
         host.learn_readout(x[:6], labels)

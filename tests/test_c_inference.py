@@ -3,19 +3,12 @@
 import numpy as np
 import pytest
 
-from c_host import GUARD, SANITIZED, Builder, Refused
+import fftrain
+from c_host import GUARD, Refused
 from c_networks import FORMS, expected, random_network
 from ffruntime.graph.ops import Normalize
 
-
-@pytest.fixture(scope="module")
-def sanitized(tmp_path_factory):
-    return Builder(tmp_path_factory.mktemp("sanitized"), SANITIZED)
-
-
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    return Builder(tmp_path_factory.mktemp("plain"))
+pytest_plugins = ["c_fixtures"]
 
 
 def assert_matches(host, samples):
@@ -46,8 +39,6 @@ def test_random_architectures_match_bit_for_bit_under_the_sanitizers(sanitized, 
 
 @pytest.mark.parametrize("rule", ["energy", "backprop", "group", "hinton", "mfan"])
 def test_every_rule_matches_in_every_mode(plain, rule):
-    import fftrain
-
     random = np.random.default_rng(0)
     y = np.arange(120) % 3
     x = (random.integers(0, 160, (120, 9, 7, 3)) + 90 * np.eye(3)[y][:, None, None]).astype(np.uint8)
@@ -57,8 +48,6 @@ def test_every_rule_matches_in_every_mode(plain, rule):
 
 
 def test_a_classifier_of_sensor_windows_matches_and_its_header_describes_the_input(plain, tmp_path):
-    import fftrain
-
     time = np.arange(4000) / 50
     shaking = (time // 4 % 2).astype(int)
     noise = np.random.default_rng(0).normal(0, 0.004, (3, len(time)))

@@ -5,32 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import ffruntime
-from c_host import GUARD, SANITIZED, Builder, Refused, unpack
+import fftrain
+from c_host import GUARD, Refused, unpack
 from c_networks import FORMS, random_network
 from ffboards import load_board
 from ffexport.c import footprint, write_library
 from ffexport.linux import model_files
 
-
-@pytest.fixture(scope="module")
-def sanitized(tmp_path_factory):
-    return Builder(tmp_path_factory.mktemp("sanitized"), SANITIZED)
-
-
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    return Builder(tmp_path_factory.mktemp("plain"))
+pytest_plugins = ["c_fixtures"]
 
 
 @pytest.fixture(scope="module")
 def digits():
     """A trainer, and 800 digits that it does not use."""
-    from sklearn.datasets import load_digits
-
-    import fftrain
-
     data, order = load_digits(), np.random.default_rng(0).permutation(1797)
     x, y = (15 * data.images[order, :, :, None]).astype(np.uint8), data.target[order]
 

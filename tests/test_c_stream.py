@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import fftrain
-from c_host import GUARD, SANITIZED, Builder
+from c_host import GUARD
 from ffboards import load_board
 from ffexport.c import footprint
 from ffruntime.stream.online import Online
+
+pytest_plugins = ["c_fixtures"]
 
 WINDOW, HORIZON = 16, 4
 TIME = np.arange(2000)
@@ -25,8 +27,8 @@ def network(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, network):
-    with Builder(tmp_path_factory.mktemp("stream"), SANITIZED).build(network) as host:
+def running(sanitized, network):
+    with sanitized.build(network) as host:
         yield host
 
 
@@ -77,8 +79,8 @@ def test_what_it_has_learned_outlasts_a_restart(host):
     assert rmse(host.forecast(ROWS[1000:1040]), ROWS[1000:1040]) < 0.2 < unlearned
 
 
-def test_the_arena_is_exact_and_small(tmp_path, network):
-    with Builder(tmp_path).build(network) as host:
+def test_the_arena_is_exact_and_small(plain, network):
+    with plain.build(network) as host:
         host.init("stream")
         host.forecast(ROWS[:50])
         memory = host.memory()

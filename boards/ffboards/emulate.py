@@ -14,6 +14,7 @@ from pathlib import Path
 import unicorn
 import ziglang  # noqa: F401  (it is run as a program, but its absence should show on import, like the others')
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 from unicorn import arm_const as arm
 
 from ffboards.board import Board, BoardError
@@ -86,7 +87,8 @@ class Machine:
         self._core.mem_map(0, 2 * RAM)
         for segment in elf.iter_segments("PT_LOAD"):
             self._core.mem_write(segment["p_vaddr"], segment.data())
-        symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
+        tables = (section for section in elf.iter_sections() if isinstance(section, SymbolTableSection))
+        symbols = [symbol for table in tables for symbol in table.iter_symbols()]
         self.addresses: dict[str, int] = {symbol.name: symbol["st_value"] for symbol in symbols}
         self.sizes: dict[str, int] = {symbol.name: symbol["st_size"] for symbol in symbols}
         self.section_bytes: dict[str, int] = {section.name: section["sh_size"] for section in elf.iter_sections()}
@@ -128,7 +130,8 @@ class Machine:
             count += lengths[address, size]
 
         self._stack_used(self._stack)
-        self._core.ctl_flush_tb()  # blocks that were translated without the hook would not call it
+        # Blocks that were translated without the hook would not call it.
+        self._core.ctl_flush_tb()  # type: ignore[attr-defined]
         hook = self._core.hook_add(unicorn.UC_HOOK_BLOCK, on_block)
         self.call(function, *arguments)
         self._core.hook_del(hook)

@@ -92,7 +92,9 @@ class Learning:
             colour = {
                 "patch": kernel if size > channels else [1, 1],
                 "n": size,
-                "covariance": translator.array(step, "covariance", np.float32(covariance + ridge * np.eye(size))),
+                "covariance": translator.array(
+                    step, "covariance", (covariance + ridge * np.eye(size)).astype(np.float32)
+                ),
                 "ridge": ridge,
                 "floor": np.linalg.eigvalsh(covariance)[0],
                 "noise_share": stats.NOISE_SHARE * first,
@@ -126,7 +128,7 @@ class Learning:
 
     def _correction_bytes(self, op: Linear) -> int:
         outputs, inputs = self._weight(op).shape
-        return WORD * (1 + inputs + outputs) + round_up(2 * inputs * outputs, WORD)
+        return WORD * (2 + inputs + outputs) + round_up(2 * inputs * outputs, WORD)
 
     def _scratch_bytes(self) -> int:
         """For the hungriest stage of `stats`."""

@@ -69,6 +69,7 @@ typedef struct {
 /* What a readout has learned: it adds `step * weights . (input - mean) + bias` to its scores. All zero is nothing. */
 typedef struct {
     float *power;     /* the mean squared length of `input - mean` */
+    float *mistakes;  /* the share of recent samples that it got wrong */
     float *mean;      /* [inputs] */
     float *bias;      /* [outputs] */
     int16_t *weights; /* [outputs][inputs] */
@@ -116,8 +117,8 @@ static inline int32_t ffm_size(const ffm_tensor *tensor) { return tensor->height
 static inline ffm_header *ffm_header_of(const ffm_model *model) { return (void *)model->state; }
 
 static inline ffm_correction ffm_correction_of(const ffm_model *model, const ffm_linear_op *op) {
-    float *power = (float *)(void *)(model->state + op->learned), *bias = power + 1 + ffm_size(&op->input);
-    return (ffm_correction){power, power + 1, bias, (int16_t *)(bias + op->output.channels)};
+    float *power = (float *)(void *)(model->state + op->learned), *bias = power + 2 + ffm_size(&op->input);
+    return (ffm_correction){power, power + 1, power + 2, bias, (int16_t *)(bias + op->output.channels)};
 }
 
 #endif

@@ -10,6 +10,8 @@
 #define OLDEST 1200u   /* the rate and the mean stop ageing here, so that the model can always follow a change */
 #define MOST_REPEATS 4 /* a longer run of one label would make the model forget the others */
 #define WILDEST 100.0f /* standard deviations of the training targets; beyond it a value is taken for a glitch */
+#define RECENT 20.0f   /* samples over which mistakes are counted */
+#define USUAL_MISTAKES 0.33f
 
 typedef struct {
     float weights, bias;
@@ -49,6 +51,14 @@ static void descend(ffm_model *model, const ffm_readout *readout, const float *e
 
 static void count_sample(ffm_model *model) { ffm_header_of(model)->samples += ffm_header_of(model)->samples < OLDEST; }
 
+/* A readout that keeps being wrong has far to go, and takes longer steps. */
+static float haste_after(float *mistakes, const float *probabilities, int32_t classes, int32_t label) {
+    int wrong = 0;
+    for (int32_t o = 0; o < classes; o++) wrong |= probabilities[o] > probabilities[label];
+    *mistakes += ((float)wrong - *mistakes) / RECENT;
+    return ffm_clamp(*mistakes / USUAL_MISTAKES, 1.0f, 3.0f);
+}
+
 ffm_status ffm_learn_label(const ffm_learning *learning, ffm_model *model, const void *input, int32_t label) {
     const int32_t classes = learning->network->outputs;
     ffm_result result;
@@ -68,11 +78,12 @@ ffm_status ffm_learn_label(const ffm_learning *learning, ffm_model *model, const
         const ffm_plain_op scores = {readout->op->output, readout->op->output};
         float *errors = (void *)(model->work + readout->scores);
         if (readout->alone) ffm_softmax(&scores, errors, errors);
+        const float *said = readout->alone ? errors : result.scores;
+        const float haste = haste_after(ffm_correction_of(model, readout->op).mistakes, said, classes, label);
         for (int32_t o = 0; o < classes; o++) {
-            const float wanted = SMOOTHING / (float)classes + (o == label ? 1.0f - SMOOTHING : 0.0f);
-            errors[o] = (readout->alone ? errors[o] : result.scores[o]) - wanted;
+            errors[o] = said[o] - SMOOTHING / (float)classes - (o == label ? 1.0f - SMOOTHING : 0.0f);
         }
-        descend(model, readout, errors, FOR_LABELS);
+        descend(model, readout, errors, (rates){haste * FOR_LABELS.weights, FOR_LABELS.bias});
     }
     return FFM_OK;
 }
