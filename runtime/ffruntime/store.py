@@ -1,5 +1,6 @@
 """Changing the state folder, so that a power cut at any moment leaves the old generation live, or the new one."""
 
+import errno
 import fcntl
 import json
 import logging
@@ -67,6 +68,12 @@ def locked(state: State) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         _remove_leftovers(state)
         yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise BundleError(
+            f"The disk of {state.root} is full. The model is whole; free some space and try again."
+        ) from None
     finally:
         os.close(descriptor)
 

@@ -68,7 +68,7 @@ def _progress_bar() -> Iterator[Callable[[float], object]]:
     """A bar that appears, on a terminal, once training has begun."""
     with ExitStack() as stack:
         bar = cache(lambda: stack.enter_context(click.progressbar(length=100, label="Learning", file=sys.stderr)))
-        yield lambda share: sys.stderr.isatty() and bar().update(round(100 * share) - bar().pos)
+        yield lambda share: bar().update(round(100 * share) - bar().pos) if sys.stderr.isatty() else None
 
 
 def _print_update(update: Update, figure: str) -> None:

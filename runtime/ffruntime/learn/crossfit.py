@@ -59,7 +59,8 @@ class CrossFit:
     def _fit(self, level: str, boldness: float, fold: Optional[int]) -> Network:
         """Readouts have to follow their layers, so the level `layers` ends by training them too."""
         network, walk, trained = self.start, self._walks[level], self._trained(level)
-        rows = np.flatnonzero(self._folds != fold)
+        repeats = round(self.lesson.passes * len(self.lesson) / len(self._folds))
+        rows = np.tile(np.flatnonzero(self._folds != fold), repeats)
         while walk.number <= len(network.layers):
             network = train_layer(network, walk, self._targets, rows, boldness) if walk.number in trained else network
             walk = walk.advance(network, readouts_of(network))

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ffruntime.graph.calibrate import Moments
-from ffruntime.graph.network import Network, tensor_name
-from ffruntime.graph.ops import Linear
-from ffruntime.learn.candidate import in_float, with_layer
-from ffruntime.learn.gradients import Tape, Tensors
+from ffruntime.graph.network import Graph, Network, tensor_name
+from ffruntime.graph.ops import Conv, Energy, Goodness, Linear, Pair
+from ffruntime.graph.reference import apply
+from ffruntime.learn.candidate import convolution, in_float, with_layer
+from ffruntime.learn.gradients import EVERYWHERE, Places, Tape, Tensors
 from ffruntime.learn.lesson import MOST_JUDGED
 from ffruntime.learn.losses import Targets, local_gradients, tensors_read
 from ffruntime.learn.memory import BATCH, LAYERS, READOUT
@@ -22,6 +23,7 @@ from ffruntime.learn.walk import CONTRASTED, NEUTRAL, Walk
 LAYER_RATE, READOUT_RATE = 0.015, 0.03
 BIAS_RATES = {True: 2.0, False: 0.25}  # plain rates, within what the curvature allows: for classes, and for values
 FEWEST_SEEN = 400
+SIDE_SEEN = 4
 
 
 class LayerTrainer:
@@ -31,15 +33,21 @@ class LayerTrainer:
         loss = network.layers[number - 1].loss
         assert loss is not None
         self.network, self.number, self.arrays = network, number, in_float(network, number)
-        self._ops = network.graph(tensors_read(loss, number), "given", [tensor_name(number - 1, "activity")]).ops
+        graph = network.graph(tensors_read(loss, number), "given", [tensor_name(number - 1, "activity")])
+        self._ops = graph.ops
+        self._strides = _thinning(graph, convolution(network, number))
         self._norms: dict[str, float] = {}
-        self._random = np.random.default_rng(number)
+        self.random = np.random.default_rng(number)
 
-    def gradients(self, feeds: Tensors, targets: Targets) -> Tensors:
-        return local_gradients(self.network, self.number, Tape(self._ops, self.arrays, feeds), targets, self._random)
+    def gradients(self, feeds: Tensors, targets: Targets, places: Places = EVERYWHERE) -> Tensors:
+        return local_gradients(
+            self.network, self.number, Tape(self._ops, self.arrays, feeds, places), targets, self.random
+        )
 
     def step(self, feeds: Tensors, targets: Targets, rate: float) -> None:
-        gradients = self.gradients(feeds, targets)
+        (down, across), draw = self._strides, int(self.random.integers(1 << 30))
+        places = slice(draw % down, None, down), slice(draw // down % across, None, across)
+        gradients = self.gradients(feeds, targets, places)
         for output in {name.rpartition(".")[0] for name in gradients}:
             if output not in self._norms:
                 self._norms[output] = _norm(self.arrays[f"{output}.weight"])
@@ -84,7 +92,7 @@ def train_readouts(
         norms = {op: _norm(op.array(arrays, "weight") * deviation) for op, (_, deviation) in scales.items()}
         for batch, pace in _schedule(rows, min(walk.workshop.batch(READOUT, readouts[op]) for op in terms)):
             features = {op: walk.features[op][batch] for op in terms}
-            total = sum(x @ op.array(arrays, "weight").T + op.array(arrays, "bias") for op, x in features.items())
+            total = np.sum([apply(op, [x], arrays) for op, x in features.items()], axis=0)
             gradient = targets[batch].gradient(total * np.float32(stop.gain))
             for op, (mean, deviation) in scales.items():
                 of_weight = gradient.T @ ((features[op] - mean) / deviation)
@@ -93,6 +101,14 @@ def train_readouts(
                 of_bias = BIAS_RATES[network.task.classifies] * pace / (stop.gain * len(scales)) * gradient.sum(axis=0)
                 _descend(arrays, op.output, of_weight, of_bias - of_weight @ mean, 1.0)
     return replace(network, arrays=arrays)
+
+
+def _thinning(graph: Graph, op: Conv) -> Pair:
+    """Strides over a large map. A loss that reads only averages over places can be estimated from some of them."""
+    if not all(isinstance(reader, (Energy, Goodness)) for reader in graph.ops if op.output in reader.inputs):
+        return 1, 1
+    height, width, _ = graph.extents[op.output].shape
+    return max(height // SIDE_SEEN, 1), max(width // SIDE_SEEN, 1)
 
 
 def _standardising(features: Shelf, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """One layer in float, forward and back. No gradient leaves the layer, so the pass ends at its convolution."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -9,23 +10,31 @@ from ffruntime.graph.ops import Arrays, Pair
 from ffruntime.graph.reference import apply
 
 Tensors = dict[str, np.ndarray]
+Places = tuple[slice, slice]
+
+EVERYWHERE = slice(None), slice(None)
+
+_grid = cache(ops.grid_matrix)  # building it would take an eighth of a step
 
 
 class Tape:
-    """Runs operations on real values, and keeps what their gradients need."""
+    """Runs operations on real values, and keeps what their gradients need.
 
-    def __init__(self, steps: Sequence[ops.Op], arrays: Arrays, feeds: Mapping[str, np.ndarray]) -> None:
+    `places` picks the rows and columns of the convolution's pooled output that are computed at all.
+    """
+
+    def __init__(
+        self, steps: Sequence[ops.Op], arrays: Arrays, feeds: Mapping[str, np.ndarray], places: Places = EVERYWHERE
+    ) -> None:
+        self._places = places
         self.steps, self.arrays, self.tensors = steps, arrays, dict(feeds)
         self._saved: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         for op in steps:
-            inputs = [self.tensors[name] for name in op.inputs]
-            self.tensors[op.output] = (
-                self._convolve(op, inputs[0]) if isinstance(op, ops.Conv) else apply(op, inputs, arrays)
-            )
+            self.tensors[op.output] = self._run(op, [self.tensors[name] for name in op.inputs])
 
     def backward(self, seeds: Mapping[str, np.ndarray], until: str = "") -> Tensors:
         """The gradient of each weight and bias, given that of some tensors. It goes no further back than `until`."""
-        pending, found = dict(seeds), {}
+        pending, found = dict(seeds), Tensors()
         for op in reversed(self.steps):
             if op.output not in pending or op.output == until:
                 continue
@@ -41,9 +50,17 @@ class Tape:
             pending[source] = pending[source] + passed if source in pending else passed
         return found
 
+    def _run(self, op: ops.Op, inputs: list[np.ndarray]) -> np.ndarray:
+        x = inputs[0]
+        if isinstance(op, ops.Energy):
+            return (_grid(*x.shape[1:3]) @ np.square(x).reshape(len(x), -1, x.shape[3])).reshape(len(x), -1)
+        return self._convolve(op, x) if isinstance(op, ops.Conv) else apply(op, inputs, self.arrays)
+
     def _convolve(self, op: ops.Conv, x: np.ndarray) -> np.ndarray:
         weight = op.array(self.arrays, "weight")
-        seen = _patches_by_phase(op, x, weight.shape[1:3])  # [phases, samples, height, width, kernel size]
+        seen = _patches_by_phase(
+            op, x, weight.shape[1:3], self._places
+        )  # [phases, samples, height, width, kernel size]
         flat = seen.reshape(-1, seen.shape[-1])
         phases = (flat @ weight.reshape(len(weight), -1).T).reshape(*seen.shape[:-1], -1)
         top = phases.max(axis=0) if len(phases) > 1 else phases[0]
@@ -64,7 +81,7 @@ class Tape:
             return (gradient @ op.array(self.arrays, "weight")).reshape(x.shape)
         if isinstance(op, ops.Energy):
             count, height, width, channels = x.shape
-            spread = ops.grid_matrix(height, width).T @ (2 * gradient).reshape(count, -1, channels)
+            spread = _grid(height, width).T @ (2 * gradient).reshape(count, -1, channels)
             return spread.reshape(x.shape) * x
         if isinstance(op, ops.Goodness):
             return x * np.repeat(gradient * (2 * op.groups / x[0].size), x.shape[3] // op.groups, axis=1)[:, None, None]
@@ -89,7 +106,7 @@ def _by_phase(x: np.ndarray, pool: Pair) -> np.ndarray:
     )
 
 
-def _patches_by_phase(op: ops.Conv, x: np.ndarray, kernel: tuple[int, ...]) -> np.ndarray:
+def _patches_by_phase(op: ops.Conv, x: np.ndarray, kernel: tuple[int, ...], places: Places) -> np.ndarray:
     """What the kernel sees, ordered so that pooling and its gradient work on whole blocks of memory."""
     if op.flatten:
         return x.reshape(1, len(x), 1, 1, -1)
@@ -101,7 +118,8 @@ def _patches_by_phase(op: ops.Conv, x: np.ndarray, kernel: tuple[int, ...]) -> n
     sides = [((n - k) // s + 1) // p for n, k, s, p in zip(padded.shape[1:3], kernel, op.stride, op.pool)]
     shape = (rows, columns, count, *sides, kernel[0], kernel[1] * channels)
     strides = (step_down, step_across, along_count, step_down * rows, step_across * columns, down, item)
-    return np.ndarray(shape, x.dtype, padded, strides=strides).reshape(rows * columns, count, *sides, -1)
+    seen = np.ndarray(shape, x.dtype, padded, strides=strides)[:, :, :, places[0], places[1]]
+    return seen.reshape(rows * columns, *seen.shape[2:5], -1)
 
 
 def _to_winners(phases: np.ndarray, top: np.ndarray, gradient: np.ndarray) -> np.ndarray:

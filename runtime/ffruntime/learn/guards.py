@@ -1,7 +1,6 @@
 """The reasons not to keep an update. Each check gives one, or None."""
 
 import math
-from dataclasses import dataclass
 from typing import Optional
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn.lesson import Lesson
 from ffruntime.learn.memory import STATS
-from ffruntime.learn.novelty import Novelty
 from ffruntime.learn.shelf import in_batches
+from ffruntime.learn.situation import Situation
 from ffruntime.learn.trial import Trial, mix_of
 from ffruntime.preprocess import quoted
 
@@ -22,35 +21,6 @@ CONFIDENCE_DROP = 0.08  # real shifts lose less than this to `stats`, and a sing
 LEAST_CONFIDENCE = 0.62  # from guessing at 0 to that of training at 1
 LEAST_GAIN = 0.01
 LEAST_WEIGHT = 0.05
-
-
-@dataclass(frozen=True)
-class Situation:
-    """Where the samples come from, as far as can be told."""
-
-    before: Trial  # of the live generation
-    novelty: Novelty
-    seen: int  # how many samples like these earlier updates have learned from
-    changed: bool  # whether they are unlike the training data
-
-    @classmethod
-    def of(cls, before: Trial, novelty: Novelty) -> "Situation":
-        seen = novelty.seen_before(before.network)
-        return cls(before, novelty, seen, bool(seen) or not novelty.is_like_training or _hesitates(before))
-
-    @property
-    def is_new(self) -> bool:
-        return self.changed and not self.seen
-
-    @property
-    def weight(self) -> float:
-        """The say that these samples have against what is already known."""
-        return self.novelty.count / (self.novelty.count + (self.seen or (2 if self.changed else 1000)))
-
-    @property
-    def caution(self) -> float:
-        """By how many standard errors a gain must stand out. The more there is to lose, the more."""
-        return 0.5 if self.is_new else 1.5 if self.changed else 2.5
 
 
 def against_lesson(lesson: Lesson, network: Network) -> Optional[str]:
@@ -73,19 +43,31 @@ def against_samples(situation: Situation) -> Optional[str]:
         return None
     count, wrong, usual = len(before.y), int(before.wrong.sum()), network.modes[ONE_PASS].error / 100
     if situation.is_new:
-        unexplained = not situation.novelty.is_far and not _beats_chance(before)
+        unexplained = only_mistakes(before) and bool(situation.seen or not situation.novelty.is_far)
     else:
-        excess = max(EXCESS_MISTAKES, 2.5 * math.sqrt(usual * (1 - usual) / count))
-        unexplained = wrong == count or wrong / count > usual + excess
+        scatter = math.sqrt(usual * (1 - usual) * (1 / count + 1 / (situation.taught or math.inf)))
+        unexplained = only_mistakes(before) or wrong / count > usual + max(EXCESS_MISTAKES, 2.5 * scatter)
     if unexplained:
         return (
-            f"The model gets {wrong} of these {count} wrong, though they look like data on which its error is "
-            f"{usual:.0%}. Check the labels; if they are corrections, add samples that it got right."
+            f"The model gets {wrong} of these {count} wrong, though they look like data that it knows. "
+            "Check the labels; if they are corrections, add samples that it got right."
         )
     if not situation.changed and wrong < 5:
         return f"The model already gets {count - wrong} of these {count} right, and they look like its training data."
     if not situation.changed and not covers_classes(network, before.y):
         return "The samples look like the training data, but lack too many classes to check an update on. Add those."
+    return None
+
+
+def against_statistics(situation: Situation, asked: bool) -> Optional[str]:
+    """When `stats` is the only level."""
+    before = situation.before
+    if not situation.changed:
+        return "The samples look like the training data, so there are no statistics to adapt."
+    if before.y is None and not before.network.task.classifies and not asked:
+        return "Without targets, nothing can check a regressor's update. Give targets, or ask for --level stats."
+    if situation.weight < LEAST_WEIGHT:
+        return f"The model has already adapted to {situation.seen} samples like these."
     return None
 
 
@@ -129,9 +111,17 @@ def against_labelled(situation: Situation, after: Trial) -> Optional[str]:
     return None
 
 
+def only_mistakes(before: Trial) -> bool:
+    return before.y is not None and before.network.task.classifies and bool(before.wrong.mean() > 0.97)
+
+
 def stats_help(situation: Situation, after: Trial) -> bool:
-    """More of the same data only refines a running mean, so that has the benefit of the doubt."""
-    return situation.weight >= LEAST_WEIGHT and after.gain_over(situation.before, -1 if situation.seen else 0) > 0
+    """More of the same data only refines a running mean, so while mistakes remain it has the benefit of the doubt."""
+    before = situation.before
+    refines = situation.seen and before.network.task.classifies and before.wrong.any()
+    return situation.weight >= LEAST_WEIGHT and (
+        after.gain_over(before, -1) > 0 if refines else after.gain_over(before, 0) > least_gain(before)
+    )
 
 
 def least_gain(trial: Trial) -> float:
@@ -155,15 +145,6 @@ def _is_noise(lesson: Lesson) -> bool:
     x /= np.linalg.norm(x, axis=1, keepdims=True) + 1e-9
     correlations = (x @ x.T)[np.triu_indices(len(x), 1)]
     return bool(x.shape[1] * correlations.var() < 1.15 + 2 / math.sqrt(len(correlations)))
-
-
-def _hesitates(trial: Trial) -> bool:
-    """Whether the model is unsure even where it is right. A turned camera does that; picking out mistakes does not."""
-    usual = trial.network.modes[ONE_PASS].confidence
-    if trial.y is None or usual is None or (~trial.wrong).sum() < FEWEST_SAMPLES:
-        return False
-    confidences = trial.answers.max(axis=1)[~trial.wrong]
-    return bool(confidences.mean() + 2.5 * confidences.std() / math.sqrt(len(confidences)) < usual - 0.03)
 
 
 def _beats_chance(trial: Trial) -> bool:

@@ -14,7 +14,8 @@ from ffruntime.learn.walk import Workshop
 
 FOLDS = 3
 MOST_JUDGED = 1000  # statistics and validation gain little from more
-VIEWS, MOST_VIEWED = 8, 16_000  # each sample is seen up to 8 times, until that many have been
+PASSES, MOST_SEEN = 8, 16_000  # fewer passes, down to one, if they would come to more samples than that
+MOST_SHELVED = 48 << 20  # values of one layer's activity; moved copies stop there, to spare the disk
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,10 @@ class Lesson:
         """The rows on which statistics are measured and candidates compared."""
         return np.sort(np.random.default_rng(0).permutation(len(self))[:MOST_JUDGED])
 
+    @property
+    def passes(self) -> int:
+        return int(np.clip(MOST_SEEN // len(self), 1, PASSES))
+
     def part(self, workshop: Workshop, rows: np.ndarray) -> "Lesson":
         return Lesson(
             workshop.shelve(self.x[one] for one in in_batches(rows, 1)), None if self.y is None else self.y[rows]
@@ -64,9 +69,10 @@ class Lesson:
 
     def views(self, workshop: Workshop) -> tuple[Shelf, np.ndarray]:
         """Copies to train on, and the sample that each is of. Images and sounds are moved a little, never mirrored."""
-        count = int(np.clip(MOST_VIEWED // len(self), 1, VIEWS))
-        sources, random = np.tile(np.arange(len(self)), count), np.random.default_rng(0)
-        reach = np.array(_reach(workshop.bundle.network))
+        network, random = workshop.bundle.network, np.random.default_rng(0)
+        reach, largest = np.array(_reach(network)), max(extent.size for extent in network.graph([]).extents.values())
+        count = int(np.clip(MOST_SHELVED // (largest * len(self)), 1, self.passes if reach.any() else 1))
+        sources = np.tile(np.arange(len(self)), count)
 
         def moved(index: int) -> np.ndarray:
             block = self.x[sources[index : index + 1]]

@@ -13,6 +13,8 @@ from ffruntime.learn.gradients import Tape, Tensors
 SMOOTHING = 0.1
 ABSENT = -30.0
 
+Pairs = tuple[np.ndarray, np.ndarray]  # each sample's positive and negative
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -88,7 +90,7 @@ def _cosine(own: np.ndarray, positive: np.ndarray, negative: np.ndarray, push: f
     return (pull - direction * (direction * pull).sum(axis=1, keepdims=True)) / (len(own) * _length(own))
 
 
-def _class_pairs(network: Network, number: int, own: np.ndarray, targets: Targets) -> tuple[np.ndarray, ...]:
+def _class_pairs(network: Network, number: int, own: np.ndarray, targets: Targets) -> Pairs:
     """The encodings of the true class, and of the closest wrong one."""
     encodings, true = network.arrays[tensor_name(number, "goodness.weight")], targets.values.argmax(axis=1)
     appeal = own @ encodings.T
@@ -96,9 +98,7 @@ def _class_pairs(network: Network, number: int, own: np.ndarray, targets: Target
     return encodings[true], encodings[appeal.argmax(axis=1)]
 
 
-def _value_pairs(
-    network: Network, number: int, loss: Loss, targets: Targets, random: np.random.Generator
-) -> tuple[np.ndarray, ...]:
+def _value_pairs(network: Network, number: int, loss: Loss, targets: Targets, random: np.random.Generator) -> Pairs:
     """The encodings of the targets, and of values a little off."""
     shape = targets.values.shape
     offset = random.uniform(loss.options["nearest"], loss.options["farthest"], shape) * random.choice([-1, 1], shape)
@@ -109,7 +109,8 @@ def _value_pairs(
     for later in range(2, number + 1):
         twin = replace(convolution(network, later), output=tensor_name(later, "encoding"))
         encodings = apply(twin, [apply(Normalize("", (), relu=True), [encodings], {})], network.arrays)
-    return tuple(encodings.reshape(2, shape[0], -1))
+    positive, negative = encodings.reshape(2, shape[0], -1)
+    return positive, negative
 
 
 def _length(rows: np.ndarray) -> np.ndarray:

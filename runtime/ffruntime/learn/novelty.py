@@ -10,14 +10,12 @@ import numpy as np
 from ffruntime.graph.calibrate import SIGNATURE_CHANNELS, signature
 from ffruntime.graph.network import Network
 from ffruntime.learn.candidate import convolution, in_float
-from ffruntime.learn.gradients import Tensors
 from ffruntime.learn.stats import before_relu
 from ffruntime.learn.walk import Walk
 
 CHANCE = 3.5  # the distance of n familiar samples is about 1 / n, and seldom this many times that
 NEGLIGIBLE, FAR = 0.02, 0.3
 RIDGE = 1e-3
-LONGEST_MEMORY = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +48,7 @@ class Novelty:
         """Far enough to explain a model that is no better than chance."""
         return bool(self.offset @ self.offset > CHANCE / self.count + FAR)
 
-    def seen_before(self, live: Network) -> int:
-        """How many samples like these the live generation has learned from."""
-        if "domain.offset" not in live.arrays:
-            return 0
-        known, count = live.arrays["domain.offset"], int(live.arrays["domain.count"][0])
-        allowed = CHANCE * (1 / self.count + 1 / count) + NEGLIGIBLE + 0.1 * known @ known
-        return count if np.square(self.offset - known).sum() < allowed else 0
-
-    def remembered(self, live: Network) -> Tensors:
-        seen = self.seen_before(live)
-        offset = (seen * live.arrays.get("domain.offset", 0) + self.count * self.offset) / (seen + self.count)
-        return {
-            "domain.offset": offset.astype(np.float32),
-            "domain.count": np.array([min(seen + self.count, LONGEST_MEMORY)], np.int32),
-        }
+    def is_like(self, offset: np.ndarray, count: int) -> bool:
+        """Whether these could be more of `count` earlier samples. A large shift also changes how far samples stray."""
+        allowed = CHANCE * (1 / self.count + 1 / count) + NEGLIGIBLE + 0.1 * offset @ offset
+        return bool(np.square(self.offset - offset).sum() < allowed)

@@ -35,7 +35,8 @@ def _retune(trial: Trial, mode: Mode, exported: Mode, weight: float) -> Mode:
     confidence = (
         tuned.confidence and mode.confidence and mode.confidence + weight * (tuned.confidence - mode.confidence)
     )
-    return replace(tuned, error=mode.error + weight * (tuned.error - mode.error), confidence=confidence)
+    error = mode.error if trial.y is None else mode.error + weight * (tuned.error - mode.error)
+    return replace(tuned, error=error, confidence=confidence)
 
 
 def _calibrated(stop: Exit, outputs: Outputs, y: np.ndarray, weight: float) -> Exit:

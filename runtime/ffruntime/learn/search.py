@@ -8,12 +8,12 @@ import numpy as np
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn import guards
 from ffruntime.learn.crossfit import CrossFit, Recipe
-from ffruntime.learn.guards import Situation
 from ffruntime.learn.lesson import Lesson
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
 from ffruntime.learn.novelty import Novelty
 from ffruntime.learn.options import Options, Scope
 from ffruntime.learn.retune import retuned
+from ffruntime.learn.situation import Situation, has_adapted
 from ffruntime.learn.stats import Evidence, match_statistics, record_statistics
 from ffruntime.learn.trial import Trial, mix_of
 from ffruntime.learn.walk import Walk, Workshop
@@ -44,6 +44,8 @@ class Search:
 
     def run(self) -> Outcome:
         situation, force, before = self.situation, self.options.force, self.situation.before
+        if self._has_returned:
+            return Outcome(None, before, self.as_exported)
         if not force and (objection := self._objection_at_sight()):
             return Outcome(objection, before)
         best, pace = self._best_without_gradients(), 1.0
@@ -52,64 +54,50 @@ class Search:
         elif force or not (objection := guards.against_labels(best, self.export)):
             best, pace = self._best_with_gradients(best)
             self.workshop.progress(1.0)
-            objection = None if self._has_returned(best) else guards.against_labelled(situation, best)
+            objection = guards.against_labelled(situation, best)
         if objection and not force:
             return Outcome(objection, before, best, pace, self.tried)
-        network = retuned(best, self.export, 1.0 if EXPORT in best.levels and situation.changed else situation.weight)
-        if situation.changed:
-            network = replace(network, arrays={**network.arrays, **situation.novelty.remembered(self.live)})
+        network = retuned(best, self.export, situation.weight_of_labels)
+        network = replace(network, arrays={**network.arrays, **situation.remembered()})
         return Outcome(None, before, replace(best, network=network), pace, self.tried)
 
     @property
     def _may_start_again(self) -> bool:
         """Whether the device has left the conditions that it adapted to, so that the export may be the better start."""
-        adapted = "domain.offset" in self.live.arrays and not self.situation.seen
-        return adapted and STATS in self.scope and not self.options.layers
+        return has_adapted(self.live) and not self.situation.seen and STATS in self.scope and not self.options.layers
 
-    def _has_returned(self, best: Trial) -> bool:
-        return best.levels == (EXPORT,) and not self.situation.changed
+    @property
+    def _has_returned(self) -> bool:
+        """Whether it is back in the conditions of training, and the export does better there."""
+        before, exported = self.situation.before, self.as_exported
+        if self.situation.changed or not self._may_start_again:
+            return False
+        if before.y is None:
+            return (exported.confidence or 0) > (before.confidence or 0)
+        return exported.gain_over(before, 0.5) > 0
 
     def _objection_at_sight(self) -> Optional[str]:
-        situation = self.situation
-        if self._may_start_again and not situation.changed:
-            return (
-                None
-                if self._is_better(self.as_exported)
-                else "The samples look like the training data, and the live generation does as well on them."
-            )
-        if objection := guards.against_samples(situation):
+        objection = guards.against_samples(self.situation)
+        if objection or (self.lesson.y is not None and set(self.scope) != {STATS}):
             return objection
-        if self.lesson.y is not None and set(self.scope) != {STATS}:
-            return None
-        if not situation.changed:
-            return "The samples look like the training data, so there are no statistics to adapt."
-        if self.lesson.y is None and not self.live.task.classifies and not self.options.levels:
-            return "Without targets, nothing can check a regressor's update. Give targets, or ask for --level stats."
-        if situation.weight < guards.LEAST_WEIGHT:
-            return f"The model has already adapted to {situation.seen} samples like these."
-        return None
-
-    def _is_better(self, trial: Trial) -> bool:
-        before = self.situation.before
-        if trial.y is not None:
-            return trial.gain_over(before, 0.5) > 0
-        return (trial.confidence or 0) > (before.confidence or 0)
+        return guards.against_statistics(self.situation, asked=bool(self.options.levels))
 
     def _best_without_gradients(self) -> Trial:
         situation, before = self.situation, self.situation.before
-        if self._may_start_again and not situation.changed:
-            return self.as_exported
         if STATS not in self.scope or not (situation.changed or self.options.force):
             return before
-        starts = [before, self.as_exported] if self._may_start_again else [before]
-        walk, trials = Walk.begin(self.workshop, self.judged.x, self.judged.y), []
-        for start in starts:
-            network = match_statistics(start.network, walk, self.scope[STATS], self._evidence())
-            trials.append(self._trial(network, (*start.levels, STATS)))
+        walk, evidence = Walk.begin(self.workshop, self.judged.x, self.judged.y), self._evidence()
+        # Matching covariances is nearly always the better way, but it amplifies noise where a signal is gone for good.
+        ways = [evidence, replace(evidence, balance=0)] if evidence.balance and not situation.seen else [evidence]
+        trials = [
+            self._trial(match_statistics(start.network, walk, self.scope[STATS], way), (*start.levels, STATS))
+            for start in ([before, self.as_exported] if self._may_start_again else [before])
+            for way in ways
+        ]
         if before.y is None:
             return max(trials, key=lambda trial: trial.confidence or 0)
-        self.tried |= {"+".join(trial.levels): trial.error or 0.0 for trial in trials}
         best = min(trials, key=lambda trial: trial.losses.mean())
+        self.tried["+".join(best.levels)] = best.error or 0.0
         return best if self.options.levels or guards.stats_help(situation, best) else before
 
     def _best_with_gradients(self, start: Trial) -> tuple[Trial, float]:
@@ -117,7 +105,7 @@ class Search:
         scope, asked = dict(self.scope), self.options.levels
         if not asked and not guards.covers_classes(self.live, self.lesson.y):
             scope.pop(LAYERS, None)  # a layer would give up what only the absent classes need
-        if not scope.keys() & {READOUT, LAYERS} or self._has_returned(start):
+        if not scope.keys() & {READOUT, LAYERS}:
             return start, 1.0
         fits, trials, gains = CrossFit(self.workshop, start.network, self.lesson, scope), {}, {}
 
@@ -130,7 +118,9 @@ class Search:
             return max(gains, key=gains.__getitem__)
 
         least = guards.least_gain(start)
-        best = best_with([Recipe(level, pace) for level in fits.levels for pace in PACES])
+        # On mistakes alone, any change looks like a gain.
+        paces = PACES[-1:] if guards.only_mistakes(self.situation.before) and not self.options.force else PACES
+        best = best_with([Recipe(level, pace) for level in fits.levels for pace in paces])
         if best.pace == 1 and gains[best] > 10 * least:  # there is much to learn, and perhaps more
             best = best_with([Recipe(best.level, BOLD_PACE)])
         for recipe in sorted(gains, key=gains.__getitem__):

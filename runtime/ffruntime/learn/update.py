@@ -67,10 +67,10 @@ def _record(outcome: Outcome, lesson: Lesson, generation: int) -> Update:
         labelled=lesson.y is not None,
         parent=generation,
         time=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        error_before=before and before.error,
-        error_after=after and after.error,
-        confidence_before=before and before.confidence,
-        confidence_after=after and after.confidence,
+        error_before=before.error if before else None,
+        error_after=after.error if after else None,
+        confidence_before=before.confidence if before else None,
+        confidence_after=after.confidence if after else None,
         tried=outcome.tried,
     )
     if outcome.objection or before is None or after is None:

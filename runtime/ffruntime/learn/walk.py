@@ -44,7 +44,7 @@ class Workshop:
 
     def outputs(self, network: Network, x: Shelf, rows: np.ndarray, modes: Iterable[str]) -> Outputs:
         """The terms of these modes' exits, [samples, outputs] each."""
-        classes, results = network.task.outputs, {}
+        classes, results = network.task.outputs, Tensors()
         sessions = [self.session(network, number) for number in range(1, len(network.layers) + 1)]
         for kind, labels in (
             ("neutral", _label_weights(np.array([-1]), classes)),

@@ -1,0 +1,78 @@
+"""Where an update's samples come from, as far as can be told, and so how far to trust them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.learn.gradients import Tensors
+from ffruntime.learn.novelty import Novelty
+from ffruntime.learn.trial import Trial
+
+# A generation's arrays for the conditions that it suits: their mean offset, and the samples seen and labelled there.
+OFFSET, COUNTS = "domain.offset", "domain.counts"
+LONGEST_MEMORY = 1000
+FEWEST_RIGHT = 8
+
+
+@dataclass(frozen=True)
+class Situation:
+    before: Trial  # of the live generation
+    novelty: Novelty
+    changed: bool  # whether the samples are unlike the training data
+    seen: int = 0  # how many like them earlier updates have learned from,
+    taught: int = 0  # and how many of those had labels
+
+    @classmethod
+    def of(cls, before: Trial, novelty: Novelty) -> "Situation":
+        arrays = before.network.arrays
+        if _hesitates(before):
+            return cls(before, novelty, True)
+        if has_adapted(before.network) and novelty.is_like(arrays[OFFSET], int(arrays[COUNTS][0])):
+            return cls(before, novelty, True, *arrays[COUNTS].tolist())
+        return cls(before, novelty, not novelty.is_like_training)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether little is known yet of how the model does on such data."""
+        return self.changed and self.novelty.count > 2 * self.taught
+
+    @property
+    def weight(self) -> float:
+        """The say that these samples have against those before."""
+        return self._against(self.seen)
+
+    @property
+    def weight_of_labels(self) -> float:
+        return self._against(self.seen if self.before.y is None else self.taught)
+
+    @property
+    def caution(self) -> float:
+        """By how many standard errors a gain must stand out. The more there is to lose, the more."""
+        return 0.5 if self.is_new else 1.5 if self.changed else 2.5
+
+    def remembered(self) -> Tensors:
+        """The arrays by which the next update will know these conditions."""
+        if not self.changed:
+            return {}
+        count, known = self.novelty.count, self.before.network.arrays.get(OFFSET, 0)
+        offset = (self.seen * known + count * self.novelty.offset) / (self.seen + count)
+        counts = np.array([self.seen + count, self.taught + count * (self.before.y is not None)])
+        return {OFFSET: offset.astype(np.float32), COUNTS: counts.clip(0, LONGEST_MEMORY).astype(np.int32)}
+
+    def _against(self, earlier: int) -> float:
+        return self.novelty.count / (self.novelty.count + (earlier or (2 if self.changed else LONGEST_MEMORY)))
+
+
+def has_adapted(network: Network) -> bool:
+    return OFFSET in network.arrays
+
+
+def _hesitates(trial: Trial) -> bool:
+    """Whether the model is unsure even where it is right. A turned camera does that; picking out mistakes does not."""
+    usual = trial.network.modes[ONE_PASS].confidence
+    if trial.y is None or usual is None or (~trial.wrong).sum() < FEWEST_RIGHT:
+        return False
+    confidences = trial.answers.max(axis=1)[~trial.wrong]
+    return bool(confidences.mean() + 2.5 * confidences.std() / math.sqrt(len(confidences)) < usual - 0.03)
