@@ -19,10 +19,9 @@ from ffruntime.errors import OptionError
 from ffruntime.evaluate import Evaluation, evaluate
 from ffruntime.graph.network import Network
 from ffruntime.graph.probes import probes
-from ffruntime.manifest import sha256
 from ffruntime.model import Model
-from fftrain.api import Trained
 from fftrain.checkpoint import read_checkpoint
+from fftrain.trained import Trained
 
 DEFAULT_FOLDER = "bundle"
 
@@ -56,7 +55,7 @@ def export(
     check_replaceable(folder, force)
     network = checkpoint.int8() if precision == "int8" else checkpoint.network
     samples = load_samples(data, network.preprocessing, network.task, split="test") if data else None
-    model_id = sha256(f"{checkpoint.checksum} {precision}".encode())[:16]
+    model_id = checkpoint.model_id(precision)
     identity = (model_id, checkpoint.summary.settings.rule)
 
     files = model_files(network, board, *identity)

@@ -20,7 +20,6 @@ from ffreport import Cell, Table, render
 from ffruntime.console import print_table
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import Network
-from ffruntime.manifest import sha256
 from ffruntime.records import to_plain
 from ffruntime.units import BYTES, MILLISECONDS, show
 from fftrain.checkpoint import read_checkpoint
@@ -40,7 +39,7 @@ def profile(
     boards = _boards([targets] if isinstance(targets, str) else targets, precision)
     checkpoint = read_checkpoint(model)
     network = checkpoint.int8() if precision == "int8" else checkpoint.network
-    model_id = sha256(f"{checkpoint.checksum} {precision}".encode())[:16]
+    model_id = checkpoint.model_id(precision)
     records = [read_measurement(Path(path), network, model_id) for path in measured]
     homes = [board_measured(record, boards) for record in records]
     result = profile_network(network, [*boards, *homes], Path(model).name)

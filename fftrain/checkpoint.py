@@ -87,6 +87,10 @@ class Checkpoint:
             digest.update(array.tobytes())
         return digest.hexdigest()
 
+    def model_id(self, precision: str) -> str:
+        """What learned state and measurements know an export by."""
+        return hashlib.sha256(f"{self.checksum} {precision}".encode()).hexdigest()[:16]
+
     def save(self, path: str | Path) -> None:
         arrays = {name: torch.from_numpy(array) for name, array in self.network.arrays.items()}
         content = {"checksum": self.checksum, "record": self._record, "arrays": arrays, "state": self.state}

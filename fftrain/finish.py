@@ -20,7 +20,7 @@ CALIBRATION_MACS = 4e10  # of samples times MACs: a few seconds of numpy
 def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     rule, validation_y = trainer.rule, np.asarray(trainer.validation.y)
     seen = spread(trainer.train, 5000)
-    settle_norms(rule, seen.x)
+    settle_norms(rule, seen.x, np.asarray(seen.y))
     outputs = outputs_of(rule, trainer.validation.x)
     network = rule.network()
     network = replace(network, modes=choose_modes(network, rule.plans(), outputs, validation_y))

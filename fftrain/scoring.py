@@ -36,11 +36,17 @@ def layer_errors(rule: Rule, outputs: dict[str, np.ndarray], y: np.ndarray) -> t
 
 
 @torch.no_grad()
-def settle_norms(rule: Rule, x: np.ndarray) -> None:
+def settle_norms(rule: Rule, x: np.ndarray, y: np.ndarray) -> None:
     """Set each BatchNorm's statistics from plain samples. The running ones lag behind a short run's weights."""
     norms = [module for module in rule.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
     rule.train()
-    for seen, batch in enumerate(prepared_batches(rule, x[np.random.default_rng(0).permutation(len(x))]), 1):
+    torch.manual_seed(0)
+    order, done = np.random.default_rng(0).permutation(len(x)), 0
+    for batch in prepared_batches(rule, x[order]):
+        target = rule.prepare_target(torch.from_numpy(y[order[done : done + len(batch)]]).to(batch.device))
+        done += len(batch)
         for norm in norms:
-            norm.momentum = 1 / seen
-        rule.one_pass(batch)
+            norm.momentum = len(batch) / done
+        signal, _ = rule.begin(batch, target)
+        for number in rule.shapes:
+            signal, _ = rule.advance(number, signal, target)

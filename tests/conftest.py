@@ -20,7 +20,12 @@ MODELS = {
     "backprop": {"model": "16,24p,d32", "rule": "backprop"},
     "group": {"model": "20,30p,30k2", "rule": "group"},
     "hinton": {"model": "16p,32,d64", "rule": "hinton", "epochs": 12},
-    "hinton-dense": {"model": "d96,d64", "rule": "hinton", "rule_options": {"overlay": "pixels"}, "epochs": 12},
+    "hinton-dense": {
+        "model": "d96,d64",
+        "rule": "hinton",
+        "rule_options": {"overlay": "pixels", "norm": "length"},
+        "epochs": 12,
+    },
     "mfan": {"model": "d96,d64,d32", "rule": "mfan"},
 }
 

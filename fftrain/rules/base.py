@@ -120,9 +120,6 @@ class Rule(nn.Module):
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         """Every `scores` and `goodness` tensor, [batch, outputs], by its name in the graph."""
-        return self.one_pass(x)
-
-    def one_pass(self, x: Tensor) -> dict[str, Tensor]:
         activities = self.activities(x)
         return self.read(activities) | (self.head.terms(activities) if self.head else {})
 

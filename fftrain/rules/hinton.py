@@ -1,8 +1,8 @@
-"""Hinton's Forward-Forward algorithm: goodness above a threshold with the true label laid on, below with a wrong one."""
+"""Hinton's Forward-Forward algorithm: goodness above a threshold with the true label, and below with a wrong one."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,63 +13,73 @@ from ffruntime.graph import ops
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, LABEL, MULTI_PASS, ONE_PASS, Loss
 from fftrain.draft import Draft
-from fftrain.layers import Body, Convolution, Shape, flatten, normalize
+from fftrain.layers import Body, Convolution, NormedBody, PositiveNorm, Shape, as_affine, flatten, normalize
 from fftrain.readouts import GroupGoodness, Head, Readout
 from fftrain.rules.base import Rule, Signal
 from fftrain.rules.registry import register
 from fftrain.spec import LayerSpec
 
-Overlay = Literal["pixels", "pattern", "embedding"]
+PIXEL_STRENGTH = 10  # in standard deviations of the input
 
 
-def label_images(overlay: Overlay, shape: Shape, classes: int) -> Tensor:
-    """What each label adds to a sample: [classes, height, width, channels], for a strength of 1."""
+def label_images(overlay: str, shape: Shape, classes: int) -> Tensor:
+    """What each label adds to a sample: [classes, height, width, channels]."""
     height, width, channels = shape
     if overlay == "pixels":
         if classes >= math.prod(shape):
             raise OptionError(f"A sample is too small to carry {classes} labels as pixels. Use overlay=embedding.")
-        return 10 * torch.eye(classes, math.prod(shape)).reshape(classes, *shape)
-    # A wave per class, with its own direction and frequency, fine enough for every kernel to tell them apart.
-    waves = torch.Generator().manual_seed(0)
-    frequency = math.pi * (torch.rand(2, classes, 1, 1, 1, generator=waves) * 2 - 1)
-    phase = 2 * math.pi * torch.rand(classes, 1, 1, channels, generator=waves)
+        return PIXEL_STRENGTH * torch.eye(classes, math.prod(shape)).reshape(classes, *shape)
+    # A wave per class, with its own direction and frequency, so that a kernel sees the label wherever it stands.
+    frequency = math.pi * (2 * torch.rand(2, classes, 1, 1, 1) - 1)
     rows, columns = torch.arange(height)[:, None, None], torch.arange(width)[:, None]
-    return torch.sin(frequency[0] * rows + frequency[1] * columns + phase)
+    return torch.sin(frequency[0] * rows + frequency[1] * columns + 2 * math.pi * torch.rand(classes, 1, 1, channels))
 
 
 class LabelledBody(Body):
     """The first layer. It is linear up to the pool, so the sample's and the labels' shares are computed apart."""
 
-    def __init__(self, spec: LayerSpec, shape: Shape, classes: int, overlay: Overlay, strength: float) -> None:
+    images: Tensor | None
+    mask: Tensor | None
+
+    def __init__(self, spec: LayerSpec, shape: Shape, classes: int, options: "Hinton.Options") -> None:
         super().__init__()
-        self.conv = Convolution(spec, shape, bias=True)
-        images = strength * label_images(overlay, shape, classes)
-        # As pixels, the label replaces the first values of the sample; otherwise it is added.
-        self.mask: Tensor | None
-        self.register_buffer("mask", (images.sum(dim=0) == 0).float() if overlay == "pixels" else None)
-        self.images = nn.Parameter(images, requires_grad=overlay == "embedding")
+        self.conv, self.contrast = Convolution(spec, shape, bias=True), options.contrast
+        self.norm = PositiveNorm(spec.width) if options.norm == "batch" else None
+        # An embedding is the same at every position, so it can be added after the pool.
+        self.embedding = nn.Parameter(torch.randn(classes, spec.width)) if options.overlay == "embedding" else None
+        images = label_images(options.overlay, shape, classes) if self.embedding is None else None
+        self.register_buffer("images", images)
+        # As pixels, the label replaces the sample's first values.
+        self.register_buffer("mask", 1 - images.sum(dim=0).sign() if options.overlay == "pixels" else None)  # type: ignore[union-attr]
 
     def shares(self) -> Tensor:  # [classes, channels, height, width]
-        return self.conv.convolve(self.images.permute(0, 3, 1, 2), None)
+        if self.images is not None:
+            return self.conv.convolve(self.images.permute(0, 3, 1, 2), None)
+        return self.embedding[:, :, None, None].expand(-1, -1, *self.conv.shape[:2])  # type: ignore[index]
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
         """`labels` is [batch, rows, classes], weights on the classes. The result has batch * rows entries."""
+        x = normalize(x) if self.contrast else x
         x = x if self.mask is None else x * self.mask.permute(2, 0, 1)
-        sample = self.conv.convolve(x, self.conv.bias).permute(0, 2, 3, 1)
-        laid_on = sample.flatten(1)[:, None] + labels @ flatten(self.shares())
-        return self.conv.max_pool(laid_on.reshape(-1, *sample.shape[1:]).permute(0, 3, 1, 2)).relu()
+        sample = (self.conv(x) if self.images is None else self.conv.convolve(x, self.conv.bias)).permute(0, 2, 3, 1)
+        y = (sample.flatten(1)[:, None] + labels @ flatten(self.shares())).reshape(-1, *sample.shape[1:])
+        y = y.permute(0, 3, 1, 2) if self.images is None else self.conv.max_pool(y.permute(0, 3, 1, 2))
+        return (self.norm(y) if self.norm else y).relu()
 
     def describe(self, draft: Draft, source: str) -> str:
+        source = draft.add(ops.Normalize, "normed", source) if self.contrast else source
         if self.mask is not None:
             source = draft.add(ops.Affine, "masked", source, gain=self.mask, offset=0 * self.mask)
-        sample = self.conv.describe(draft, source, "sample", pool=(1, 1), relu=False)
-        table = flatten(self.shares())
+        before, after = (self.conv.pool, (1, 1)) if self.images is None else ((1, 1), self.conv.pool)
+        folded = as_affine(self.norm) if self.norm else None
+        sample = self.conv.describe(draft, source, "sample", folded, pool=before, relu=False)
+        table = flatten(self.shares() * (folded[0][:, None, None] if folded else 1))
         neutral = table.mean(dim=0, keepdim=True)
-        return draft.add(ops.AddLabel, "activity", sample, LABEL, table=table, neutral=neutral, pool=self.conv.pool)
+        return draft.add(ops.AddLabel, "activity", sample, LABEL, table=table, neutral=neutral, pool=after)
 
 
 class NormalizedBody(Body):
-    """A later layer sees only the direction of its input, so it cannot copy the goodness of the layer before."""
+    """A layer that sees only the direction of its input, so that it cannot copy the goodness of the layer before."""
 
     def __init__(self, spec: LayerSpec, shape: Shape) -> None:
         super().__init__()
@@ -86,43 +96,50 @@ class NormalizedBody(Body):
 class Hinton(Rule):
     @dataclass(frozen=True)
     class Options:
-        threshold: float = 1.0  # of the goodness, which is the mean square of a layer's activity
-        sharpness: float = 10.0  # multiplies goodness less threshold inside the logistic function
-        overlay: Overlay = "embedding"
-        strength: float = 1.0  # of the overlay, in standard deviations of the input
-        negatives: Literal["random", "hard"] = "hard"
+        threshold: float = 0.5  # of the goodness, which is the mean square of a layer's activity
+        sharpness: float = 20.0  # multiplies goodness less threshold inside the logistic function
+        overlay: Literal["pixels", "pattern", "embedding"] = "embedding"
+        norm: Literal["length", "batch"] = "batch"
+        negatives: int = 1  # wrong labels per sample
+        contrast: bool = False  # whether the input is normalised to unit length too
 
-    published = {"overlay": "pixels", "negatives": "random"}
+    published: ClassVar = {"overlay": "pixels", "norm": "length", "threshold": 1.0, "sharpness": 10.0}
     head: Head
     output = "goodness"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        if (
+            not 0 < self.options.negatives < self.task.outputs
+            or min(self.options.threshold, self.options.sharpness) <= 0
+        ):
+            raise OptionError(f"Give a threshold and a sharpness above 0, and 1 to {self.task.outputs - 1} negatives.")
         self.head = Head(dict(list(self.shapes.items())[1:] or self.shapes), self.task.outputs)
 
     def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
-        if number > 1:
-            return NormalizedBody(spec, shape)
-        return LabelledBody(spec, shape, self.task.outputs, self.options.overlay, self.options.strength)
+        if number == 1:
+            return LabelledBody(spec, shape, self.task.outputs, self.options)
+        return NormedBody(spec, shape) if self.options.norm == "batch" else NormalizedBody(spec, shape)
 
     def readout(self, number: int, shape: Shape) -> Readout:
         return GroupGoodness(1)
 
     def loss(self, scores: Tensor, target: Tensor) -> Tensor:
-        positive, negative = (self.options.sharpness * (scores.view(-1, 2) - self.options.threshold)).unbind(dim=1)
-        return (F.softplus(-positive) + F.softplus(negative)).mean()
+        """`scores` holds each sample's goodness under its true label, then under its wrong ones."""
+        margins = self.options.sharpness * (scores.view(-1, 1 + self.options.negatives) - self.options.threshold)
+        return F.softplus(-margins[:, 0]).mean() + F.softplus(margins[:, 1:]).mean()
 
     def device_loss(self, on: str) -> Loss:
         return Loss("threshold", on, {"threshold": self.options.threshold, "sharpness": self.options.sharpness})
 
     def begin(self, x: Tensor, target: Tensor) -> tuple[Signal, Tensor]:
+        self.bodies.eval()  # the norms' statistics belong to the positive and negative passes
         with torch.no_grad():
             neutral = self.activities(x)
+        self.bodies.train(self.training)
         scores = self.head(neutral)
-        # A wrong label, drawn by Gumbel's trick: evenly, or as often as the head would be taken in by it.
-        appeal = scores.detach() * (self.options.negatives == "hard") - torch.empty_like(scores).exponential_().log()
-        wrong = appeal.scatter(1, target[:, None], -math.inf).argmax(dim=1)
-        labels = torch.eye(self.task.outputs, device=x.device)[torch.stack([target, wrong], dim=1)]
+        wrong = torch.rand_like(scores).scatter(1, target[:, None], -1).topk(self.options.negatives).indices
+        labels = torch.eye(self.task.outputs, device=x.device)[torch.cat([target[:, None], wrong], dim=1)]
         return (x, labels), F.cross_entropy(scores, target)
 
     def advance(self, number: int, signal: Signal, target: Tensor) -> tuple[Signal, Tensor]:

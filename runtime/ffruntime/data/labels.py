@@ -44,7 +44,7 @@ def encode(y: Any, task: Task, names: tuple[str, ...] = ()) -> np.ndarray:
         if not all(index.isdecimal() and int(index) < len(names) for index in found):
             raise DataError(f"The labels {quoted(found)} do not all index the class names {quoted(names)}.")
         found = [names[int(index)] for index in found]
-    return np.array(_indices(found, task.labels), np.int64)[inverse]
+    return np.array(_indices(found, task.labels), np.intp)[inverse]
 
 
 def natural_order(name: str) -> list[Any]:

@@ -1,0 +1,139 @@
+"""The tables of docs/results/forward-forward.md: the Forward-Forward paper's errors beside ours.
+
+usage: python benchmarks/forward_forward.py DATA RESULTS [PATTERN...]
+
+DATA holds the folders mnist and cifar10. Each run whose name matches a PATTERN (all, by default) is trained, exported
+and scored on the test split, and leaves its figures in the folder RESULTS. Runs that are already there are kept, and
+a killed one resumes. All of them take ten minutes on a GPU, and more than a day on two cores.
+"""
+
+import json
+import tempfile
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+
+import ffexport
+import ffruntime
+import fftrain
+from ffruntime.data import load_samples
+from ffruntime.evaluate import evaluate
+from ffruntime.records import to_plain
+from timing import print_markdown, processor
+
+BOTH_MODES = ("one-pass", "multi-pass")
+
+
+@dataclass(frozen=True)
+class Run:
+    data: str
+    options: dict[str, Any]
+    paper: dict[str, tuple[float, float]] = field(default_factory=dict)  # training and test error, by mode
+
+
+def paper(one_pass: tuple[float, float], multi_pass: tuple[float, float]) -> dict[str, tuple[float, float]]:
+    return {"one-pass": one_pass, "multi-pass": multi_pass}
+
+
+def hinton(name: str, data: str, published: Any, model: str, epochs: int, **options: Any) -> dict[str, Run]:
+    """Our recipe, and the method as published on the same network."""
+    common = {"rule": "hinton", "model": model}
+    return {
+        name: Run(data, {**common, "epochs": epochs, **options}, published),
+        f"{name}-as-published": Run(data, {**common, "epochs": 10, "recipe": "paper"}, published),
+    }
+
+
+def cifar(model: str, epochs: int, published: Any = None, **options: Any) -> Run:
+    return Run("cifar10", {"model": model, "epochs": epochs, "batch_size": 500, **options}, published or {})
+
+
+FF_TINY, FF_SMALL = paper((15.3, 24.4), (17.9, 24.1)), paper((12.3, 23.4), (14.8, 23.1))
+FF_MEDIUM, FF_OPTIMAL = paper((8.0, 21.5), (10.1, 20.7)), paper((2.0, 19.6), (2.4, 19.3))
+FF_DEEP = paper((1.2, 18.8), (1.8, 18.2))
+
+TABLES = {
+    "hinton": {
+        **hinton("mnist-dense", "mnist", paper((8.6, 8.0), (7.3, 7.2)), "d500,d500,d500", 10),
+        **hinton("mnist-conv", "mnist", paper((4.5, 4.4), (4.9, 5.0)), "32p,64p,128,128", 8),
+        **hinton("cifar10-dense", "cifar10", paper((39.2, 39.3), (41.1, 41.2)), "d1000,d1000,d1000", 60),
+        **hinton("cifar10-conv", "cifar10", paper((20.5, 44.3), (44.8, 48.3)), "64p,128p,256p", 30),
+    },
+    "group": {
+        "paper-tiny": cifar("paper-tiny", 80, FF_TINY),
+        "paper-tiny-as-published": cifar("paper-tiny", 20, FF_TINY, recipe="paper"),
+        "paper-small": cifar("paper-small", 30, FF_SMALL),
+        "paper-medium": cifar("paper-medium", 30, FF_MEDIUM),
+        "paper-optimal": cifar("paper-optimal", 30, FF_OPTIMAL),
+        "paper-deep": cifar("paper-deep", 30, FF_DEEP),
+    },
+    "energy": {
+        "tiny-5-epochs": cifar("tiny", 5, FF_TINY, batch_size=250),
+        "tiny": cifar("tiny", 60, FF_TINY),
+        "tiny-chunk-1": cifar("tiny", 60, FF_TINY, chunk=1),
+        "tiny-backprop": cifar("tiny", 60, FF_TINY, rule="backprop"),
+        "small": cifar("small", 100, FF_SMALL),
+        "medium": cifar("medium", 80, FF_MEDIUM),
+        "large": cifar("large", 60, FF_OPTIMAL),
+        "deep": cifar("deep", 40, FF_DEEP),
+    },
+}
+
+
+def measure(run: Run, data: Path, output: Path, modes: tuple[str, ...]) -> dict[str, Any]:
+    if not output.exists():
+        fftrain.fit(data / run.data, output=output, resume=output.with_suffix(".pt.resume").exists(), **run.options)
+    trained = fftrain.load(output)
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle = ffexport.export(trained, "host", Path(scratch, "bundle")).folder
+        models = {mode: ffruntime.load(bundle, mode=mode, threads=2) for mode in modes}
+        test = load_samples(data / run.data, models["one-pass"].preprocessing, models["one-pass"].task)
+        int8 = {mode: evaluate(model, test).error for mode, model in models.items()}
+    hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
+    return {**to_plain(trained.summary), "history": [], "int8_errors": int8, "hardware": hardware}
+
+
+def rows_of(name: str, run: Run, figures: dict[str, Any]) -> list[list[str]]:
+    settings = figures["settings"]
+    recipe = [settings["optimizer"], f"chunk {settings['chunk']}" if settings["chunk"] else "end to end"]
+    recipe += [f"{key}={value}" for key, value in run.options.get("rule_options", {}).items()]
+    shared = [name, settings["model"], f"{figures['parameters']:,}", ", ".join(recipe), settings["epochs"]]
+    return [
+        [
+            *(shared if mode == "one-pass" else [""] * len(shared)),
+            mode,
+            "{} / {}".format(*run.paper[mode]),
+            f"{figures['train_errors'][mode]:.1f} / {figures['test_errors'][mode]:.2f}",
+            f"{int8:.2f}",
+        ]
+        for mode, int8 in figures["int8_errors"].items()
+    ]
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=Path)
+@click.argument("results", type=Path)
+@click.argument("patterns", nargs=-1)
+def main(data: Path, results: Path, patterns: tuple[str, ...]) -> None:
+    for rule, runs in TABLES.items():
+        rows, conditions = [], set()
+        for name, run in runs.items():
+            record = results / f"{name}.json"
+            if not record.exists() and any(fnmatch(name, pattern) for pattern in patterns or ("*",)):
+                modes = BOTH_MODES[:1] if rule == "energy" else BOTH_MODES
+                record.write_text(json.dumps(measure(run, data, results / f"{name}.pt", modes)))
+            if record.exists():
+                figures = json.loads(record.read_text())
+                rows += rows_of(name, run, figures)
+                conditions.add(f"{figures['hardware']}, seed {figures['settings']['seed']}")
+        print(f"{rule}: {'; '.join(sorted(conditions))}\n")
+        header = ["Run", "Layers", "Parameters", "Recipe", "Epochs", "Mode"]
+        print_markdown([*header, "Paper: training / test", "Ours: training / test", "Ours: test, int8"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""A checkpoint as a Python object: its modules, answers and activations."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ffruntime.data import samples_from
+from ffruntime.graph.exits import answer_in_mode
+from ffruntime.graph.network import ONE_PASS
+from fftrain.checkpoint import Checkpoint, Summary, read_checkpoint
+from fftrain.rules.base import Rule
+from fftrain.rules.registry import build_rule
+from fftrain.scoring import outputs_of, prepared_batches
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A trained network, in float, on the CPU."""
+
+    checkpoint: Checkpoint
+
+    @property
+    def summary(self) -> Summary:
+        return self.checkpoint.summary
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.checkpoint.network.task.labels
+
+    @cached_property
+    def module(self) -> Rule:
+        network = self.checkpoint.network
+        with torch.random.fork_rng(devices=[]):
+            rule = build_rule(self.summary.settings, network.preprocessing, network.task)
+        rule.load_state_dict(self.checkpoint.state)
+        return rule.eval()
+
+    def scores(self, samples: Any, mode: str = ONE_PASS) -> np.ndarray:
+        """[samples, outputs]: probabilities, or values in the target's units."""
+        return answer_in_mode(self.checkpoint.network, mode, outputs_of(self.module, self._fitted(samples)))
+
+    @torch.no_grad()
+    def activations(self, samples: Any) -> list[np.ndarray]:
+        """Each layer's activity: [samples, height, width, channels], or [samples, channels] for a dense layer."""
+        parts = [
+            self.module.activities(batch).values() for batch in prepared_batches(self.module, self._fitted(samples))
+        ]
+        layers = [torch.cat(layer).permute(0, 2, 3, 1).numpy() for layer in zip(*parts, strict=True)]
+        return [
+            layer[:, 0, 0] if body.conv.dense else layer for layer, body in zip(layers, self.module.bodies, strict=True)
+        ]
+
+    def save(self, path: str | Path) -> None:
+        self.checkpoint.save(path)
+
+    def _fitted(self, samples: Any) -> np.ndarray:
+        network = self.checkpoint.network
+        return samples_from(samples, None, network.preprocessing, network.task).x
+
+
+def load(path: str | Path) -> Trained:
+    return Trained(read_checkpoint(path))
