@@ -47,6 +47,7 @@ def test_it_learns_as_well_as_python_does(host, network):
     online, forecasts = Online(network), host.forecast(ROWS)
     python = np.array([np.full(HORIZON, np.nan) if (f := online.step(row).values) is None else f for row in ROWS])
     assert np.array_equal(np.isnan(forecasts), np.isnan(python))
+    assert rmse(forecasts[:40], ROWS[:40], start=WINDOW + HORIZON) < 0.2  # it starts where training left off
     assert rmse(forecasts, ROWS) < 1.15 * rmse(python, ROWS)
     assert rmse(forecasts, ROWS, start=800) < 0.2
 
@@ -68,7 +69,7 @@ def test_a_new_level_is_followed_and_a_gap_restarts_the_window(host):
 
 def test_single_precision_survives_a_long_flat_stretch(host):
     host.forecast(np.tile(ROWS[0], (20_000, 1)))
-    assert rmse(host.forecast(ROWS), ROWS, start=800) < 0.2
+    assert rmse(host.forecast(ROWS), ROWS, start=800) < 0.3  # persistence errs by 5
 
 
 def test_what_it_has_learned_outlasts_a_restart(host):

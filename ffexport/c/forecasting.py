@@ -17,7 +17,7 @@ from ffruntime.stream.layers import Layers
 STREAM = "stream"
 FEATURES = 48  # in a filter, unless its layer is too wide to leave the fewest changes a place
 FILTER_BYTES = 36 << 10  # for all of them
-PROGRESS_WORDS, RANGE_WORDS = 3, 5
+PROGRESS_WORDS, RANGE_WORDS, ERROR_WORDS = 3, 5, 3
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Forecasting:
             **{f"past{index}": 2 * each.weights.size for index, each in enumerate(self.filters)},
             "header": HEADER_BYTES // WORD,
             "ranges": RANGE_WORDS * columns,
-            "errors": 2 * count,
+            "errors": ERROR_WORDS * count,
             **{f"learned{index}": each.start.size for index, each in enumerate(self.filters)},
         }
         self.tally_offset = max(inference_bytes, self.schedule.arena_bytes)
@@ -105,14 +105,12 @@ class Forecasting:
             "farthest": mixture.FARTHEST,
             "leverage": kalman.LEVERAGE,
             "most_variance": kalman.MOST_VARIANCE,
-            "memories": [float(rows) for rows in mixture.Mixture.memories],
         } | {name: self.offsets[name] for name in ("progress", "window", "candidates", "forecast", "ranges", "errors")}
 
     def _choose_filters(self, width: int) -> list[Filter]:
         whole, (_, rows, columns) = mixture.Mixture(self.layers), self.network.preprocessing.shape
-        first, *others = mixture.LINEAR_DRIFTS
         chosen: list[Filter] = []
-        for name, own in (first, 0), (f"layer {self.number}", width), *((name, 0) for name in others):
+        for name, own in ("linear", 0), (f"layer {self.number}", width), ("fast linear", 0):
             wanted = max(FEATURES, own + 1 + min(columns, FEATURES) + mixture.FEWEST_CHANGES)
             size = min(wanted, own + columns + rows, whole.filters.weights.shape[2])
             candidate = Filter.cut(whole.filters, whole.names.index(name) - 1, size, own)  # persistence has no filter

@@ -9,6 +9,10 @@
 #define LARGEST_VALUE 1e18f
 #define LEAST_ERROR 1e-12f
 
+/* Each candidate has three running means of its squared error. */
+enum { LATEST, RECENT, LASTING, MEANS };
+static const float RATES[MEANS] = {1.0f, 0.1f, 0.001f};
+
 static void *at(const ffm_model *model, uint32_t offset) { return model->work + offset; }
 
 static float dot(const float *a, const float *b, int32_t size) {
@@ -76,7 +80,7 @@ static void learn(const ffm_stream *stream, ffm_model *model, float value, int32
     const int32_t horizon = stream->network->outputs, count = stream->filter_count + 1;
     const int32_t newest = ((ffm_progress *)at(model, stream->progress))->newest;
     const float gain = stream->columns[0].gain;
-    float *errors = at(model, stream->errors);
+    float(*errors)[MEANS] = at(model, stream->errors);
 
     for (int32_t k = 0; k < count; k++) {
         float squares = LEAST_ERROR;
@@ -92,7 +96,7 @@ static void learn(const ffm_stream *stream, ffm_model *model, float value, int32
             const float error = (value - said[0]) * gain - dot(weights, features, filter->size);
             for (int32_t i = 0; i < filter->size; i++) weights[i] += error * features[filter->size + i];
         }
-        for (int32_t m = 0; m < 2; m++) errors[2 * k + m] += (squares - errors[2 * k + m]) / stream->memories[m];
+        for (int32_t m = 0; m < MEANS; m++) errors[k][m] = errors[k][m] * (1.0f - RATES[m]) + squares * RATES[m];
     }
 }
 
@@ -151,15 +155,15 @@ static const float *propose(const ffm_stream *stream, ffm_model *model, float la
     return said;
 }
 
-/* The lasting error tells what suits the signal, and the brief one what suits this moment. */
-static void mix(const ffm_stream *stream, const float *errors, const float *said, float level, float *forecast) {
+/* The lasting error tells what suits the signal, and the others what suits this moment. */
+static void mix(const ffm_stream *stream, float (*errors)[MEANS], const float *said, float level, float *forecast) {
     const int32_t horizon = stream->network->outputs, count = stream->filter_count + 1;
-    float least = errors[1], total = 0.0f;
-    for (int32_t k = 1; k < count; k++) least = ffm_clamp(errors[2 * k + 1], 0.0f, least);
+    float least = errors[0][LASTING], total = 0.0f;
+    for (int32_t k = 1; k < count; k++) least = ffm_clamp(errors[k][LASTING], 0.0f, least);
     for (int32_t h = 0; h < horizon; h++) forecast[h] = 0.0f;
     for (int32_t k = 0; k < count; k++) {
-        const float ratio = (least + LEAST_ERROR) / (errors[2 * k + 1] + LEAST_ERROR), cube = ratio * ratio * ratio;
-        const float weight = cube * cube / (errors[2 * k] + LEAST_ERROR);
+        const float ratio = (least + LEAST_ERROR) / (errors[k][LASTING] + LEAST_ERROR), cube = ratio * ratio * ratio;
+        const float weight = cube * cube / (errors[k][RECENT] + LEAST_ERROR) / sqrtf(errors[k][LATEST] + LEAST_ERROR);
         total += weight;
         for (int32_t h = 0; h < horizon; h++) forecast[h] += weight * (said[k * horizon + h] - said[h]);
     }

@@ -41,10 +41,9 @@ typedef struct {
     const ffm_filter *filters;
     const ffm_column *columns;
     float change_gain, farthest, leverage, most_variance;
-    float memories[2]; /* in rows, of a brief and a lasting mean of each candidate's error */
     /* Not saved: an ffm_progress, the window, the open forecasts [horizon][candidates][horizon], the mixed one. */
     uint32_t progress, window, candidates, forecast;
-    /* Saved: an ffm_range per column, and the errors [candidates][2]. The candidates are persistence and the filters.
+    /* Saved: an ffm_range per column, and the errors [candidates][3]. The candidates are persistence and the filters.
      */
     uint32_t ranges, errors;
 } ffm_stream;
