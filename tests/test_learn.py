@@ -181,7 +181,7 @@ def test_bad_data_never_wrecks_a_model(rule, own_bundle, digits):
         (x[::5], random.permutation(y[::5]), "Check the labels"),
         (dimmed(x[::16]), random.permutation(y[::16]), "Check the labels"),
         (x[:200], (y[:200] + 1) % 10, "Check the labels"),
-        (np.zeros(shape, np.uint8), y[:60], "60 blank"),
+        (np.zeros(shape, np.uint8), y[:60], "60 are blank"),
         (random.integers(0, 5, shape, np.uint8), None, "noise"),
         (random.integers(0, 256, shape, np.uint8), y[:60], "noise"),
         (x[0] // 2 + random.integers(0, 5, shape, np.uint8), None, "still"),

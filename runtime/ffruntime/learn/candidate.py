@@ -67,9 +67,10 @@ def blend(start: Network, end: Network, share: float) -> Network:
     for number, layer in enumerate(start.layers, 1):
         names = [f"{op.output}.{role}" for op in layer.ops if isinstance(op, (Conv, Linear)) for role in ROLES]
         moved = [name for name in names if start.arrays[name] is not end.arrays[name]]
-        old, new = in_float(start, number), in_float(end, number)
+        body_moved = f"{convolution(start, number).output}.weight" in moved
+        old, new = (in_float(network, number) if body_moved else network.arrays for network in (start, end))
         between = {name: old[name] + np.float32(share) * (new[name] - old[name]) for name in moved}
-        if f"{convolution(start, number).output}.weight" in moved:
+        if body_moved:
             ranges = _ranges(start, number), _ranges(end, number)
             both = {name: (min(r[name][0] for r in ranges), max(r[name][1] for r in ranges)) for name in ranges[0]}
             result = with_layer(result, number, in_float(result, number) | between, both)

@@ -22,8 +22,7 @@ from ffruntime.learn.walk import CONTRASTED, NEUTRAL, Walk
 # The length of the first step, as a share of the weights' norm, at a batch of 8. It falls to zero.
 LAYER_RATE, READOUT_RATE = 0.015, 0.03
 BIAS_RATES = {True: 2.0, False: 0.25}  # plain rates, within what the curvature allows: for classes, and for values
-FEWEST_SEEN = 400
-SIDE_SEEN = 4
+SIDE_SEEN = 4  # a step looks at about this many rows and columns of a large map
 
 
 class LayerTrainer:
@@ -121,8 +120,7 @@ def _standardising(features: Shelf, rows: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def _schedule(rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, float]]:
     """Shuffled batches, each with the share of the full rate that it gets."""
-    random = np.random.default_rng(0)
-    order = np.concatenate([random.permutation(rows) for _ in range(math.ceil(FEWEST_SEEN / len(rows)))])
+    order = np.random.default_rng(0).permutation(rows)
     for index, batch in enumerate(in_batches(order, size)):
         yield batch, math.sqrt(len(batch) / BATCH) * (1 - index * size / len(order))
 

@@ -6,6 +6,7 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.learn.candidate import convolution
 from ffruntime.learn.lesson import Lesson
 from ffruntime.learn.memory import STATS
 from ffruntime.learn.shelf import in_batches
@@ -21,17 +22,21 @@ CONFIDENCE_DROP = 0.08  # real shifts lose less than this to `stats`, and a sing
 LEAST_CONFIDENCE = 0.62  # from guessing at 0 to that of training at 1
 LEAST_GAIN = 0.01
 LEAST_WEIGHT = 0.05
+LEAST_SHORTFALL = 0.005
 
 
 def against_lesson(lesson: Lesson, network: Network) -> Optional[str]:
-    if len(lesson) < FEWEST_SAMPLES:
-        rest = f", once {lesson.left_out} blank or repeated ones are left out," if lesson.left_out else ""
-        return f"{len(lesson)} samples{rest} are too few to check an update on. Give at least {FEWEST_SAMPLES}."
+    if lesson.distinct < FEWEST_SAMPLES:
+        given = len(lesson) + lesson.left_out
+        rest = f" (the rest of the {given} are blank or repeated)" if given > lesson.distinct else ""
+        return (
+            f"There are too few samples to check an update on: {lesson.distinct}{rest}. Give at least {FEWEST_SAMPLES}."
+        )
     if network.task.classifies and lesson.y is not None and len(np.unique(lesson.y)) == 1:
         label = quoted([network.task.labels[lesson.y[0]]])
         return f"Every label is {label}, so nothing shows what the other classes would lose. Add some of those."
-    if network.preprocessing.kind == "image" and _is_noise(lesson):
-        return "The samples differ by nothing but noise, as from a covered or still camera. Show it different things."
+    if _has_structure(network) and _is_noise(lesson):
+        return "The samples differ by nothing but noise, as from a covered, still or loose sensor. Check it."
     return None
 
 
@@ -39,6 +44,8 @@ def against_samples(situation: Situation) -> Optional[str]:
     before, network = situation.before, situation.before.network
     if situation.novelty.variety < LEAST_VARIETY:
         return "The samples hardly differ, as from a covered or still sensor. Give samples of different things."
+    if situation.changed and not situation.seen and situation.shortfall < LEAST_SHORTFALL:
+        return "The model does as well on these samples as it did before, so there is nothing to put right."
     if before.y is None or not network.task.classifies:
         return None
     count, wrong, usual = len(before.y), int(before.wrong.sum()), network.modes[ONE_PASS].error / 100
@@ -133,13 +140,20 @@ def covers_classes(network: Network, y: np.ndarray) -> bool:
     return bool(network.arrays["class.share"][mix_of(network, y) > 0].sum() >= LEAST_COVERAGE)
 
 
+def _has_structure(network: Network) -> bool:
+    """Whether the training samples were clearly more than white noise."""
+    covariance = network.arrays.get(f"{convolution(network, 1).output}.covariance")
+    if covariance is None or network.preprocessing.kind == "image":
+        return network.preprocessing.kind == "image"
+    return bool(len(covariance) * np.square(covariance).sum() > 1.5 * covariance.trace() ** 2)
+
+
 def _is_noise(lesson: Lesson) -> bool:
     """Whether the samples, less what they all share, correlate with one another no more than random numbers do."""
     rows = lesson.judged[:: max(len(lesson.judged) // 48, 1)]
-    pixels = (lesson.x[row][0] for row in in_batches(rows, 1))
-    x = np.stack(
-        [image[:: len(image) // 32 or 1, :: image.shape[1] // 32 or 1].mean(axis=2).ravel() for image in pixels]
-    )
+    samples = (lesson.x[row][0] for row in in_batches(rows, 1))
+    steps = max(len(lesson.x[rows[:1]][0]) // 32, 1)  # of a large image, a coarse grid will do
+    x = np.stack([sample[::steps, ::steps].mean(axis=2, dtype=np.float32).ravel()[:1024] for sample in samples])
     x -= x.mean(axis=0)
     x -= x.mean(axis=1, keepdims=True)
     x /= np.linalg.norm(x, axis=1, keepdims=True) + 1e-9

@@ -1,4 +1,4 @@
-"""The samples of one update: those worth learning from, their shifted copies, and folds to validate on."""
+"""The samples of one update: those worth learning from, their varied copies, and folds to validate on."""
 
 import hashlib
 from collections.abc import Iterator
@@ -8,14 +8,15 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.data import Samples
-from ffruntime.graph.network import Network
+from ffruntime.learn.augment import augmentation_for
 from ffruntime.learn.shelf import Shelf, in_batches
 from ffruntime.learn.walk import Workshop
 
 FOLDS = 3
 MOST_JUDGED = 1000  # statistics and validation gain little from more
-PASSES, MOST_SEEN = 8, 16_000  # fewer passes, down to one, if they would come to more samples than that
-MOST_SHELVED = 48 << 20  # values of one layer's activity; moved copies stop there, to spare the disk
+PASSES = 8
+FEWEST_SEEN, MOST_SEEN = 800, 16_000  # passes are added or dropped to keep the samples seen between these
+MOST_SHELVED = 48 << 20  # values of one layer's activity; varied copies stop there, to spare the disk
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Lesson:
     x: Shelf
     y: Optional[np.ndarray]
     left_out: int = 0  # blank samples, and copies
+    distinct: int = 0
 
     @classmethod
     def of(cls, workshop: Workshop, samples: Samples) -> "Lesson":
@@ -39,7 +41,7 @@ class Lesson:
                     yield block
 
         x = workshop.shelve(usable())
-        return cls(x, None if samples.y is None else samples.y[kept], len(samples) - len(kept))
+        return cls(x, None if samples.y is None else samples.y[kept], len(samples) - len(kept), len(digests))
 
     def __len__(self) -> int:
         return len(self.x)
@@ -51,7 +53,7 @@ class Lesson:
 
     @property
     def passes(self) -> int:
-        return int(np.clip(MOST_SEEN // len(self), 1, PASSES))
+        return max(int(np.clip(PASSES * len(self), FEWEST_SEEN, MOST_SEEN)) // len(self), 1)
 
     def part(self, workshop: Workshop, rows: np.ndarray) -> "Lesson":
         return Lesson(
@@ -68,23 +70,11 @@ class Lesson:
         return folds
 
     def views(self, workshop: Workshop) -> tuple[Shelf, np.ndarray]:
-        """Copies to train on, and the sample that each is of. Images and sounds are moved a little, never mirrored."""
+        """The samples and varied copies of them, to train on, and the sample that each is of."""
         network, random = workshop.bundle.network, np.random.default_rng(0)
-        reach, largest = np.array(_reach(network)), max(extent.size for extent in network.graph([]).extents.values())
-        count = int(np.clip(MOST_SHELVED // (largest * len(self)), 1, self.passes if reach.any() else 1))
-        sources = np.tile(np.arange(len(self)), count)
-
-        def moved(index: int) -> np.ndarray:
-            block = self.x[sources[index : index + 1]]
-            for axis, offset in enumerate(random.integers(-reach, reach + 1) * (index >= len(self)), 1):
-                block = block.take(np.arange(block.shape[axis]) + offset, axis, mode="clip") if offset else block
-            return block
-
-        return workshop.shelve(map(moved, range(len(sources)))), sources
-
-
-def _reach(network: Network) -> tuple[int, int]:
-    """How many rows and columns a sample can move and keep its class."""
-    height, width, _ = network.preprocessing.shape
-    by_kind = {"image": (height // 16, width // 16), "sound": (height // 32, width // 8)}
-    return by_kind.get(network.preprocessing.kind, (0, 0)) if network.task.classifies else (0, 0)
+        vary, largest = augmentation_for(network), max(extent.size for extent in network.graph([]).extents.values())
+        if vary is None:
+            return self.x, np.arange(len(self))
+        sources = np.tile(np.arange(len(self)), np.clip(MOST_SHELVED // (largest * len(self)), 1, self.passes))
+        samples = enumerate(self.x[row][0] for row in in_batches(sources, 1))
+        return workshop.shelve((vary(x, random) if index >= len(self) else x)[None] for index, x in samples), sources

@@ -8,7 +8,7 @@ from ffruntime.graph.exits import Outputs, answer, fit_gain, tune
 from ffruntime.graph.network import Exit, Mode, Network
 from ffruntime.learn.trial import Trial
 
-SAMPLES_TO_OUTWEIGH = 20  # a gain that is fitted to fewer is mostly noise
+FEW_MISTAKES = 3  # it is the mistakes that show how sure a model should be
 
 
 def retuned(trial: Trial, export: Network, weight: float) -> Network:
@@ -40,6 +40,7 @@ def _retune(trial: Trial, mode: Mode, exported: Mode, weight: float) -> Mode:
 
 
 def _calibrated(stop: Exit, outputs: Outputs, y: np.ndarray, weight: float) -> Exit:
-    fitted, _ = fit_gain(np.sum([outputs[term] for term in stop.terms], axis=0), y)
-    share = min(weight, len(y) / (len(y) + SAMPLES_TO_OUTWEIGH))
+    total = np.sum([outputs[term] for term in stop.terms], axis=0)
+    (fitted, _), mistakes = fit_gain(total, y), int((total.argmax(axis=1) != y).sum())
+    share = min(weight, mistakes / (mistakes + FEW_MISTAKES))
     return replace(stop, gain=float(stop.gain * np.clip(fitted / stop.gain, 0.25, 4) ** share))

@@ -14,6 +14,8 @@ from ffruntime.learn.trial import Trial
 OFFSET, COUNTS = "domain.offset", "domain.counts"
 LONGEST_MEMORY = 1000
 FEWEST_RIGHT = 8
+SEVERE = 0.15  # a fall in confidence or accuracy from which new samples replace what was known
+TRAINING_COUNTS_AS = 40  # this many samples, where the model does as well as ever
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Situation:
         return self.changed and self.novelty.count > 2 * self.taught
 
     @property
+    def shortfall(self) -> float:
+        """How much less sure, beyond chance, or less right the model is here than on the data that it knows."""
+        before, mode = self.before, self.before.network.modes[ONE_PASS]
+        if mode.confidence is None:
+            return 1.0
+        less_right = 0.0 if before.error is None else (before.error - mode.error) / 100
+        return max(mode.confidence - _at_most(before.answers.max(axis=1), 1.5), less_right, 0.0)
+
+    @property
     def weight(self) -> float:
         """The say that these samples have against those before."""
         return self._against(self.seen)
@@ -62,7 +73,8 @@ class Situation:
         return {OFFSET: offset.astype(np.float32), COUNTS: counts.clip(0, LONGEST_MEMORY).astype(np.int32)}
 
     def _against(self, earlier: int) -> float:
-        return self.novelty.count / (self.novelty.count + (earlier or (2 if self.changed else LONGEST_MEMORY)))
+        known = 2 + TRAINING_COUNTS_AS * max(1 - self.shortfall / SEVERE, 0) if self.changed else LONGEST_MEMORY
+        return self.novelty.count / (self.novelty.count + (earlier or known))
 
 
 def has_adapted(network: Network) -> bool:
@@ -74,5 +86,9 @@ def _hesitates(trial: Trial) -> bool:
     usual = trial.network.modes[ONE_PASS].confidence
     if trial.y is None or usual is None or (~trial.wrong).sum() < FEWEST_RIGHT:
         return False
-    confidences = trial.answers.max(axis=1)[~trial.wrong]
-    return bool(confidences.mean() + 2.5 * confidences.std() / math.sqrt(len(confidences)) < usual - 0.03)
+    return _at_most(trial.answers.max(axis=1)[~trial.wrong], 2.5) < usual - 0.03
+
+
+def _at_most(values: np.ndarray, errors: float) -> float:
+    """Their mean, plus so many standard errors."""
+    return float(values.mean() + errors * values.std() / math.sqrt(len(values)))

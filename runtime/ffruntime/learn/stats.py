@@ -33,7 +33,7 @@ class Evidence:
 def match_statistics(network: Network, walk: Walk, numbers: Collection[int], evidence: Evidence) -> Network:
     """Layer by layer, so that each is measured behind the layers that are already put right."""
     for number in range(1, len(network.layers) + 1):
-        if number >= min(numbers):
+        if number >= min(numbers) and walk.workshop.fits(STATS, number):
             arrays, op = in_float(network, number), convolution(network, number)
             if number in numbers:
                 # Rounded first, so that the bias makes up for it: dim frames lie far from the zero point.
@@ -47,7 +47,7 @@ def match_statistics(network: Network, walk: Walk, numbers: Collection[int], evi
 def record_statistics(network: Network, walk: Walk, first: int, evidence: Evidence) -> Network:
     """After weights have learned: set the ranges, and take the new statistics as right, or `stats` would undo them."""
     for number in range(1, len(network.layers) + 1):
-        if number >= first:
+        if number >= first and walk.workshop.fits(STATS, number):
             arrays, op = in_float(network, number), convolution(network, number)
             (mean, variance), seen = _expected(op, arrays, evidence), _moments(network, walk, arrays)
             arrays[f"{op.output}.mean"] = op.array(arrays, "mean") + np.float32(evidence.weight) * (seen.mean - mean)

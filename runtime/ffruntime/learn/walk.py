@@ -42,6 +42,9 @@ class Workshop:
     def batch(self, level: str, number: int) -> int:
         return max(batch_within(self.bundle.network, level, number, self.memory), 1)
 
+    def fits(self, level: str, number: int) -> bool:
+        return bool(batch_within(self.bundle.network, level, number, self.memory))
+
     def outputs(self, network: Network, x: Shelf, rows: np.ndarray, modes: Iterable[str]) -> Outputs:
         """The terms of these modes' exits, [samples, outputs] each."""
         classes, results = network.task.outputs, Tensors()
