@@ -14,13 +14,13 @@ DEPTH_UNIT = 8  # weights that the convolution's inner loop takes from a filter 
 
 @dataclass(eq=False)
 class Buffer:
-    """Bytes that are in use from step `first` to step `last`. Each label's row is `stride` bytes after the last."""
+    """A part of the arena."""
 
     size: int
-    first: int
+    first: int  # the steps between which it is in use
     last: int
-    stride: int = 0
-    offset: int = 0
+    stride: int  # from one label's row to the next; 0 if they all share one
+    offset: int = field(default=0, init=False)
 
 
 @dataclass(frozen=True)
