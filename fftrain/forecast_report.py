@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -62,7 +63,7 @@ def tsne_sections(activations: Sequence[np.ndarray], y: np.ndarray, labels: Sequ
 
 def _value_groups(values: np.ndarray) -> tuple[list[str], np.ndarray]:
     edges = np.quantile(values, np.linspace(0, 1, VALUE_GROUPS + 1))
-    names = [f"{low:.5g} to {high:.5g}" for low, high in zip(edges, edges[1:], strict=False)]
+    names = [f"{low:.5g} to {high:.5g}" for low, high in pairwise(edges)]
     return names, np.searchsorted(edges[1:-1], values)
 
 
@@ -122,7 +123,7 @@ def _forecasts(network: Network, samples: Samples, warm: bool) -> list[Section]:
         "is the best of the stream's three, and 'without learning' is what ffrun predict gives."
     ) + " The filters start cold here, and a bundle's start from the training rows." * (not warm)
     by_step = [Series(name, np.sqrt(np.square(values - y).mean(axis=0))) for name, values in main.items()]
-    blocks = [
+    blocks: list[Facts | Text | Lines] = [
         Facts({name: Cell(f"{error:.4g}", "RMSE") for name, error in errors.items()}),
         verdict,
         Text(note, "note"),

@@ -120,6 +120,10 @@ class Mfan(Rule):
     def __init__(self, specs: tuple[LayerSpec, ...], preprocessing: Preprocessing, task: Task, options: Any) -> None:
         if min(options.top, options.output_pace, options.decoder_pace) <= 0:
             raise OptionError("The rule options top, output_pace and decoder_pace must be above 0.")
+        if not 0 <= options.nearest <= options.farthest:
+            raise OptionError("The rule option nearest must lie between 0 and farthest.")
+        if options.top > 1 and options.selector == "run":
+            raise OptionError("The rule option top counts layers for selector=best or selector=deeper. Add one.")
         super().__init__(specs, preprocessing, task, options)
         shapes = {0: (1, 1, task.outputs), **self.shapes}
         self.encoders: Any = nn.ModuleList(

@@ -86,6 +86,7 @@ def _forecasts(forecaster: Forecaster, source: Any, time: Optional[str]) -> Iter
 
 def _predictions(model: Model, source: Any, time: Optional[str]) -> Iterable[Line]:
     for line, result, problem in predict_rows(model, source, time):
+        fields: dict[str, Any]
         if result is None:
             fields, text = {"label" if model.labels else "value": None}, "null"
         elif model.labels:

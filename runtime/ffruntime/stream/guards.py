@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Optional
 
 LONGEST_SPIKE = 3  # rows. One more at the same place is a new level,
-LONGEST_SCATTER = 12  # and so many that do not agree are a new scale.
+MOST_DOUBT = 12  # and so many more wild values than tame ones are a new scale.
 RANGE_MEMORY = 5000  # rows, for the range to shrink back to that of training
 STEPS_KEPT, FEWEST_STEPS = 32, 3
 
-SPIKE, NEW_LEVEL, NEW_SCALE = "is a spike", "has moved to a new level", "has changed its scale"
+SPIKE, NEW_LEVEL, NEW_SCALE = "is a spike", "has moved to a new level", "has a new scale"
 
 
 @dataclass
@@ -24,8 +24,9 @@ class Range:
     high: float
     last: float = 0.0  # the latest good value, less the level
     level: float = 0.0
-    former: float = 0.0  # the level before, to which the column may return at once
-    wild: tuple[float, ...] = ()  # the values that have been wild in a row
+    former: float = 0.0  # the level before, so that going back and forth adds up no error
+    wild: tuple[float, ...] = ()  # the latest values, while they are wild
+    doubt: int = 0
 
     def check(self, value: float, expected: float, first: bool) -> Optional[str]:
         """What is remarkable about the value. Unless it is a SPIKE, it becomes `last`. A first value is none."""
@@ -34,6 +35,8 @@ class Range:
             remark = self._judge(value, expected, margin, first)
             if remark is SPIKE:
                 return remark
+        elif self.doubt:
+            self.doubt -= 1
         self.last = value = value - self.level
         self.low = min(value, self.low + (self.usual[0] - self.low) / RANGE_MEMORY)
         self.high = max(value, self.high + (self.usual[1] - self.high) / RANGE_MEMORY)
@@ -41,16 +44,16 @@ class Range:
         return remark
 
     def _judge(self, value: float, expected: float, margin: float, first: bool) -> str:
-        self.wild += (value,)
-        latest = self.wild[-1 - LONGEST_SPIKE :]
-        if self.low - margin / 2 <= value - self.former <= self.high + margin / 2:
-            self.level, self.former = self.former, self.level
-        elif first or (len(latest) > LONGEST_SPIKE and max(latest) - min(latest) <= margin):
-            self.level, self.former = value - expected, self.level
-        elif len(self.wild) >= LONGEST_SCATTER:
+        self.wild, self.doubt = (*self.wild[-LONGEST_SPIKE:], value), self.doubt + 1
+        if self.doubt > MOST_DOUBT:
+            self.doubt, self.level = 0, 0.0
             return NEW_SCALE
-        else:
+        known = [level for level in (0.0, self.former) if abs(value - level - (self.low + self.high) / 2) <= margin]
+        lasting = len(self.wild) > LONGEST_SPIKE and max(self.wild) - min(self.wild) <= margin
+        home = known[:1] == [0.0] and self.doubt > 1  # two rows are enough to go back to the level of training
+        if not (first or lasting or home):
             return SPIKE
+        self.level, self.former = known[0] if known else value - expected, self.level
         return NEW_LEVEL
 
 

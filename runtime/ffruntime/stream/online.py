@@ -11,14 +11,14 @@ from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.network import Network
 from ffruntime.preprocess import quoted
 from ffruntime.stream.gradient import SEGMENTS, Gradient
-from ffruntime.stream.guards import LONGEST_SPIKE, SPIKE, Clock, Range
+from ffruntime.stream.guards import LONGEST_SPIKE, NEW_SCALE, SPIKE, Clock, Range
 from ffruntime.stream.kalman import push
 from ffruntime.stream.layers import Layers
 from ffruntime.stream.mixture import Mixture
 
 UPDATES: dict[str, Union[type[Mixture], type[Gradient]]] = {"kalman": Mixture, "paper": Gradient}
 MISSING = "is missing"
-LEAST_ERROR = 1e-12
+LEAST_ERROR, ABSURD_ERROR = 1e-12, 1e4  # squared, in standard deviations
 
 
 class Forecast(NamedTuple):
@@ -59,6 +59,7 @@ class Online:
         # Until there is evidence, layers count for nothing: the signal may have left the range of training.
         self._errors[:, [name.startswith("layer") for name in self.names]] *= 1000
         self._rates = 1 / np.array(self.learner.memories)[:, None]
+        self._kept = 1 - self._rates
         self._due = self._forecasts.reshape(-1, len(self.names))[:: self.horizon + 1]  # what each said of this row
         self._squares, self._scored = np.zeros(len(self.names)), 0
         self.arrays = {"history": self._history, "forecasts": self._forecasts, "errors": self._errors}
@@ -75,8 +76,8 @@ class Online:
         if jump := progress.clock.check(time):
             problems.append(f"{jump}, so the window restarts")
             self.restart()
+        values, arrived = self._clean(cells, problems)
         due = min(progress.filled - self.window + 1, self.horizon)
-        values, arrived = self._clean(cells, due > 0, problems)
         progress.missed = 0 if arrived else progress.missed + 1
         progress.unbroken = progress.unbroken + 1 if arrived else 0
         if progress.filled and progress.missed > max(self.horizon, LONGEST_SPIKE):
@@ -117,11 +118,11 @@ class Online:
             raise DataError(f"A row cannot be {row!r:.60}. Give a number, or None, for each of {quoted(self.columns)}.")
         return numbers
 
-    def _clean(self, cells: list[float], forecasting: bool, problems: list[str]) -> tuple[list[float], bool]:
+    def _clean(self, cells: list[float], problems: list[str]) -> tuple[list[float], bool]:
         """The row as the model takes it, and whether its target is real. In place of a missing or wild value stands
         the last good one, or for the target, its forecast."""
         values: list[float] = []
-        arrived, first = True, not self.progress.filled
+        arrived, first, forecasting = True, not self.progress.filled, self.progress.filled >= self.window
         for cell, (gain, offset), known in zip(cells, self._scales, self.progress.ranges):
             expected = float(self._forecasts[0, 0, -1]) if forecasting and not values else known.last
             remark = known.check(cell * gain + offset, expected, first) if -LARGEST < cell < LARGEST else MISSING
@@ -130,15 +131,20 @@ class Online:
                 shown = f" ({cell:g})" if remark != MISSING else ""
                 problems.append(f"{quoted([self.columns[len(values)]])} {remark}{shown}")
                 arrived &= bool(values) or not skipped
+                if remark is NEW_SCALE:
+                    self.restart()
             values.append(min(max(expected, known.low), known.high) if skipped else known.last)
         return values, arrived
 
     def _score(self, value: float, due: int) -> None:
         misses = self._due[:due] - value
         squares = np.einsum("hn,hn->n", misses, misses)
-        self._errors += self._rates * (squares + LEAST_ERROR - self._errors)
         self._squares += squares
         self._scored += due
+        if (worst := max(squares.tolist())) > ABSURD_ERROR:
+            squares *= self._errors[-1, 0] / worst  # or one burst of noise would settle the mixture for good
+        self._errors *= self._kept
+        self._errors += self._rates * (squares + LEAST_ERROR)
 
     def _forecast(self) -> tuple[np.ndarray, str]:
         push(self._forecasts, self._forecasts[0])

@@ -4,7 +4,6 @@ import fcntl
 import io
 import json
 import logging
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
@@ -76,30 +75,36 @@ class StateFile:
         if not self.path.exists():
             return None
         content = self.path.read_bytes()
+        record, saved = self._parse(content)
+        if record is None:
+            flaw = "is damaged"
+        elif record.identity.model_id != identity.model_id:
+            flaw = "was learned from another export"
+        elif record.identity.generation != identity.generation:
+            flaw = "was learned from another generation"
+        elif (update := record.identity.update) != identity.update:
+            raise OptionError(f"{self.path} was learned with --update {update:.10}. Use that, or another --state.")
+        elif _layout(saved) != _layout(arrays):
+            flaw = "is damaged"
+        else:
+            for name, array in arrays.items():
+                array[...] = saved[name]
+            return record
+        kept = self.path.replace(self.path.with_name(f"stream.{sha256(content)[:8]}.set-aside"))
+        log.warning("Warning: %s %s, and is set aside as %s. Learning starts afresh.", self.path, flaw, kept.name)
+        return None
+
+    def _parse(self, content: bytes) -> tuple[Optional[Record], dict[str, np.ndarray]]:
         try:
             saved = dict(np.load(io.BytesIO(content), allow_pickle=False))
             plain = json.loads(saved.pop("record").tobytes())
-            if (version := plain.pop("format_version")) != VERSION:
-                raise BundleError(f"{self.path} has format {version!r}; this ffedge reads {VERSION}. Upgrade ffedge.")
-            record = from_plain(Record, plain)
-        except (ValueError, KeyError, TypeError, AttributeError, EOFError, OSError, RuntimeError, zipfile.BadZipFile):
-            return self._set_aside("is damaged", content)
-        found = record.identity
-        if found.model_id != identity.model_id:
-            return self._set_aside("was learned from another export", content)
-        if found.generation != identity.generation:
-            return self._set_aside("was learned from another generation", content)
-        if found.update != identity.update:
-            raise OptionError(
-                f"{self.path} was learned with --update {found.update:.10}. Use that, or another --state."
-            )
-        shapes = [{name: (array.shape, array.dtype) for name, array in each.items()} for each in (saved, arrays)]
-        if shapes[0] != shapes[1] or not all(np.isfinite(array).all() for array in saved.values()):
-            return self._set_aside("is damaged", content)
-        for name, array in arrays.items():
-            array[...] = saved[name]
-        return record
+            version = plain.pop("format_version")
+            if version == VERSION:
+                return from_plain(Record, plain), saved
+        except Exception:  # a zip file can be broken in more ways than its reader documents
+            return None, {}
+        raise BundleError(f"{self.path} has format {version!r}; this ffedge reads {VERSION}. Upgrade ffedge.")
 
-    def _set_aside(self, reason: str, content: bytes) -> None:
-        kept = self.path.replace(self.path.with_name(f"stream.{sha256(content)[:8]}.set-aside"))
-        log.warning("Warning: %s %s, and is set aside as %s. Learning starts afresh.", self.path, reason, kept.name)
+
+def _layout(arrays: dict[str, np.ndarray]) -> dict[str, object]:
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
