@@ -15,6 +15,7 @@ from ffruntime.slots import Slot
 
 WRITERS: dict[str, Callable[[Graph], tuple[bytes, tuple[Slot, ...]]]] = {"tflite": write_tflite, "onnx": write_onnx}
 
+ONNX_REQUIREMENTS = ("onnxruntime>=1.19", "numpy>=1.23")
 MAIN = '''"""`python BUNDLE COMMAND ...` is `ffrun COMMAND BUNDLE ...`."""
 
 import sys
@@ -56,8 +57,7 @@ def runtime_files(network: Network, board: Board) -> dict[str, bytes]:
     package = Path(ffruntime.__file__).parent
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in package.rglob("*.py")}
     readers = {"image": ["pillow>=9.1"], "sound": ["soundfile>=0.12"]}.get(network.preprocessing.kind, [])
-    unused = [word for name, word in (("tflite", "lite"), ("onnx", "onnx")) if name not in board.formats]
-    lines = [line for line in board.requirements if not any(word in line for word in unused)]
+    lines = board.requirements if "tflite" in board.formats else ONNX_REQUIREMENTS
     return files | {
         "__main__.py": MAIN.encode(),
         "requirements.txt": "\n".join([*lines, "click>=8.1", *readers, ""]).encode(),

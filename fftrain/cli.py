@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ffruntime.console import Command, json_option, print_json, print_table
+from ffruntime.console import Command, Quantity, json_option, print_json, print_table
 from ffruntime.records import to_plain
+from ffruntime.units import BYTES, COUNTS
 from fftrain.spec import PRESETS
 
 if TYPE_CHECKING:
@@ -44,6 +45,9 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option(
     "--rule-option", "rule_options", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="A rule's setting."
 )
+@click.option("--max-flash", type=Quantity(BYTES), metavar="SIZE", help="Pick the largest network within, say, 128KB.")
+@click.option("--max-ram", type=Quantity(BYTES), metavar="SIZE", help="The same, for RAM in inference.")
+@click.option("--max-macs", type=Quantity(COUNTS), metavar="COUNT", help="The same, for MACs, such as 5M.")
 @click.option("--validation", metavar="DATA", help="Validate on this, not on a share of DATA.")
 @click.option("--input-size", metavar="SIDE|HxW", callback=_size, help="The size that images are brought to.")
 @click.option("--resize", type=click.Choice(["crop", "squash"]), default="crop", help="How to meet the aspect ratio.")

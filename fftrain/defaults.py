@@ -9,7 +9,9 @@ import torch
 from ffruntime.data import Dataset, Samples
 from ffruntime.preprocess import Preprocessing
 from fftrain.augment import mirroring_keeps_labels
+from fftrain.budget import largest_fitting
 from fftrain.optimizer import ADAM_RATE, MUON_RATE
+from fftrain.rules.base import Rule
 from fftrain.rules.registry import build_rule, find_rule, parse_options
 from fftrain.settings import Request, Settings
 from fftrain.spec import PRESETS, parse_spec
@@ -41,12 +43,17 @@ def settle(request: Request, dataset: Dataset) -> Settings:
         recipe=request.recipe,
         rule_options=dataclasses.asdict(options),
     )
+
+    def build(spec: str) -> Rule:
+        return build_rule(dataclasses.replace(settings, model=spec), preprocessing, task)
+
+    settings = dataclasses.replace(settings, model=largest_fitting(settings.model, request, build))
     return _with_augmentation(settings, dataset) if request.augment and not paper else settings
 
 
 def suggest_model(preprocessing: Preprocessing) -> str:
     height, width, channels = preprocessing.shape
-    if max(height, width) < 4 or preprocessing.kind in ("table", "series") and width == 1:
+    if max(height, width) < 4 or (preprocessing.kind in ("table", "series") and width == 1):
         return "d128,d64"
     if min(height, width) == 1:
         return "32k5p,32k5p,48p,64"

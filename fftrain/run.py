@@ -20,6 +20,7 @@ from fftrain.rules.registry import build_rule
 from fftrain.settings import Request
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.15, 2500
+DATA_SUFFIXES = (".npz", ".npy", ".csv", ".tsv", ".txt")
 
 log = logging.getLogger("ffedge")
 
@@ -36,10 +37,12 @@ def train(
     """Under `torchrun`, the first process alone writes files and returns the checkpoint."""
     if output is not None:
         check_writable(output)
+        if output.suffix.lower() in DATA_SUFFIXES and output.exists():
+            raise OptionError(f"{output} is data, not a checkpoint, so it stays as it is. Use a name such as model.pt.")
     elif resume:
         raise OptionError("A run without an output saves nothing to resume from. Give the output of the first run.")
-    settings = settle(request, dataset)
     with claim_hardware(device) as hardware, torch.random.fork_rng(devices=[]):
+        settings = settle(request, dataset)
         leads = hardware.rank == 0
         if settings.batch_size < 2 * hardware.processes:
             raise OptionError("Each process needs two samples a step. Raise --batch-size, or give more data.")

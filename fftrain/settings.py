@@ -23,6 +23,9 @@ class Request:
     augment: bool = True
     rule_options: dict[str, Value] = field(default_factory=dict)
     recipe: Literal["ours", "paper"] = "ours"
+    max_flash: float | None = None  # bytes
+    max_ram: float | None = None
+    max_macs: float | None = None
 
     def __post_init__(self) -> None:
         for name, choices in ("chunk", (1, 2)), ("optimizer", ("muon", "adamw")), ("recipe", ("ours", "paper")):
