@@ -41,10 +41,10 @@ def paper(one_pass: tuple[float, float], multi_pass: tuple[float, float]) -> dic
 
 def hinton(name: str, data: str, published: Any, model: str, epochs: int, **options: Any) -> dict[str, Run]:
     """Our recipe, and the method as published on the same network."""
-    common = {"rule": "hinton", "model": model}
+    common = {"rule": "hinton", "model": model, "batch_size": 500}
     return {
         name: Run(data, {**common, "epochs": epochs, **options}, published),
-        f"{name}-as-published": Run(data, {**common, "epochs": 10, "recipe": "paper"}, published),
+        f"{name}-as-published": Run(data, {**common, "epochs": 8, "recipe": "paper"}, published),
     }
 
 
@@ -52,16 +52,37 @@ def cifar(model: str, epochs: int, published: Any = None, **options: Any) -> Run
     return Run("cifar10", {"model": model, "epochs": epochs, "batch_size": 500, **options}, published or {})
 
 
+CONTRAST = {"contrast": True}
+CIFAR_CONV = paper((20.5, 44.3), (44.8, 48.3))
 FF_TINY, FF_SMALL = paper((15.3, 24.4), (17.9, 24.1)), paper((12.3, 23.4), (14.8, 23.1))
 FF_MEDIUM, FF_OPTIMAL = paper((8.0, 21.5), (10.1, 20.7)), paper((2.0, 19.6), (2.4, 19.3))
 FF_DEEP = paper((1.2, 18.8), (1.8, 18.2))
 
 TABLES = {
     "hinton": {
-        **hinton("mnist-dense", "mnist", paper((8.6, 8.0), (7.3, 7.2)), "d500,d500,d500", 10),
-        **hinton("mnist-conv", "mnist", paper((4.5, 4.4), (4.9, 5.0)), "32p,64p,128,128", 8),
-        **hinton("cifar10-dense", "cifar10", paper((39.2, 39.3), (41.1, 41.2)), "d1000,d1000,d1000", 60),
-        **hinton("cifar10-conv", "cifar10", paper((20.5, 44.3), (44.8, 48.3)), "64p,128p,256p", 30),
+        **hinton("mnist-dense", "mnist", paper((8.6, 8.0), (7.3, 7.2)), "d500,d500,d500", 20),
+        **hinton("mnist-conv", "mnist", paper((4.5, 4.4), (4.9, 5.0)), "32p,64p,128p,d256", 12),
+        **hinton(
+            "cifar10-dense",
+            "cifar10",
+            paper((39.2, 39.3), (41.1, 41.2)),
+            "d1000,d1000,d1000",
+            60,
+            rule_options={"negatives": 4, **CONTRAST},
+        ),
+        **hinton("cifar10-conv", "cifar10", CIFAR_CONV, "64p,128p,256p,256,d512", 40, rule_options=CONTRAST),
+        "cifar10-conv-chunk-2": Run(
+            "cifar10",
+            {
+                "rule": "hinton",
+                "model": "64p,128p,256p,256,d512",
+                "epochs": 20,
+                "chunk": 2,
+                "batch_size": 500,
+                "rule_options": CONTRAST,
+            },
+            CIFAR_CONV,
+        ),
     },
     "group": {
         "paper-tiny": cifar("paper-tiny", 80, FF_TINY),

@@ -23,12 +23,12 @@ def spec_of(network: nn.Module) -> str:
         raise OptionError(f"The model is a {type(network).__name__}. Give an nn.Sequential of {SUPPORTED}.")
     modules = list(_leaves(network, ""))
     active = [(name, module) for name, module in modules if isinstance(module, nn.ReLU) or type(module) not in IMPLIED]
-    for ending in (nn.Linear,), GLOBAL_POOLS:
-        if len(active) > 1 and type(active[-1][1]) in ending:
+    for ending in nn.Linear, GLOBAL_POOLS:
+        if len(active) > 1 and isinstance(active[-1][1], ending):
             active.pop()
     layers: list[LayerSpec] = []
     for name, module in active:
-        if type(module) is nn.Linear:
+        if isinstance(module, nn.Linear):
             layers.append(LayerSpec(module.out_features, dense=True))
         elif isinstance(module, nn.Conv1d | nn.Conv2d) and (layer := _convolution(module)):
             layers.append(layer)
