@@ -1,6 +1,6 @@
 """Run what an export wrote on each engine at hand, and compare it with the numpy engine."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from ffruntime.bundle import Bundle
 from ffruntime.engines import native, open_session, usable_engines
 from ffruntime.errors import FFError
 from ffruntime.graph.network import INPUT, LABEL, SCORES, Graph
-from ffruntime.graph.ops import Affine
+from ffruntime.graph.ops import Arrays
 from ffruntime.graph.quantize import to_real
 from ffruntime.graph.reference import execute
 
@@ -34,20 +34,18 @@ def check(bundle: Bundle, samples: np.ndarray) -> list[str]:
             for name in graph.outputs:
                 if not (gap := _gap(graph, name, expected, actual)) <= TOLERANCE:
                     raise SelfCheckError(
-                        f"The self-check failed: {name} of {stem} on {engine} is {gap:.0%} from the reference, so nothing "
-                        "was written.\nUpgrade that engine, or leave its files out with --format."
+                        f"The self-check failed, so nothing was written: {name} of {stem} on {engine} is {gap:.0%} "
+                        "from the reference.\nUpgrade that engine, or leave its files out with --format."
                     )
     return engines
 
 
-def _gap(
-    graph: Graph, name: str, expected: list[dict[str, np.ndarray]], actual: list[Mapping[str, np.ndarray]]
-) -> float:
-    """The mean difference, as a share of the tensor's mean size."""
+def _gap(graph: Graph, name: str, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float:
+    """The mean difference, as a share of the tensor's mean size plus the least that can matter in it."""
     wanted, got = (np.stack([to_real(name, run[name], graph.arrays) for run in runs]) for runs in (expected, actual))
-    unit = float(graph.arrays[f"{name}.scale"][0]) if graph.is_quantized(name) else 1e-6
-    if name == SCORES and isinstance(graph.ops[-1], Affine):  # values in the target's units: its offset is no measure
-        unit = float(np.abs(graph.arrays["scores.gain"]).mean())
-        return float(np.abs(wanted - got).mean() / (np.abs(wanted - graph.arrays["scores.offset"]).mean() + unit))
-    slack = 3 if name == SCORES else 1  # a softmax magnifies rounding where two classes are close
-    return float(np.abs(wanted - got).mean() / (slack * np.abs(wanted).mean() + unit))
+    size, least = np.abs(wanted).mean(), graph.arrays.get(f"{name}.scale", 1e-6)
+    if f"{name}.offset" in graph.arrays:  # values in the target's units, whose offset says nothing of their size
+        size, least = np.abs(wanted - graph.arrays[f"{name}.offset"]).mean(), graph.arrays[f"{name}.gain"]
+    elif name == SCORES:  # a softmax magnifies rounding where two classes are close
+        least = 2 * size
+    return float(np.abs(wanted - got).mean() / (size + np.mean(least)))

@@ -34,7 +34,7 @@ def fit(
         options["model"] = spec_of(options["model"])
     if isinstance(options.get("predict"), str):
         options["predict"] = (options["predict"],)
-    reading, request = (kind(**_take(options, kind)) for kind in (ReadOptions, Request))
+    reading, request = ReadOptions(**_take(options, ReadOptions)), Request(**_take(options, Request))
     if options:
         known = ", ".join(field.name for kind in (Request, ReadOptions) for field in fields(kind))
         raise OptionError(f"There is no option {next(iter(options))!r}. The options are {known}.")

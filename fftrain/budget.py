@@ -40,11 +40,10 @@ def largest_fitting(model: str, request: Request, build: Callable[[str], Rule]) 
         if not broken:
             return candidate
     units = COUNTS if broken[0] == "max_macs" else BYTES
-    raise OptionError(
-        f"{'The model' if request.model else 'Even the smallest network,'} {candidate} needs "
-        f"{show(needs[broken[0]], units)}, more than --{broken[0].replace('_', '-')} {show(limits[broken[0]], units)}.\n"
-        f"Raise the limit, or {'leave out --model' if request.model else 'use a smaller --input-size'}."
-    )
+    need, limit = (show(sizes[broken[0]], units) for sizes in (needs, limits))
+    which, fix = ("The model", "leave out --model") if request.model else ("The smallest network", "shrink the input")
+    option = "--" + broken[0].replace("_", "-")
+    raise OptionError(f"{which}, {candidate}, needs {need}: more than {option} {limit}. Raise the limit, or {fix}.")
 
 
 def needs_of(rule: Rule) -> Needs:

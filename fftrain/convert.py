@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
@@ -54,7 +55,7 @@ def _leaves(network: nn.Sequential, prefix: str) -> Iterator[tuple[str, nn.Modul
 
 def _convolution(conv: nn.Conv1d | nn.Conv2d) -> LayerSpec | None:
     kernel, stride = conv.kernel_size[0], conv.stride[0]
-    margins = (
+    margins: Any = (
         {"valid": [0], "same": [(kernel - 1) / 2]}[conv.padding] if isinstance(conv.padding, str) else conv.padding
     )
     even = all(len(set(values)) == 1 for values in (conv.kernel_size, conv.stride, margins))

@@ -26,7 +26,7 @@ class Progress:
         for samples in dataset.train, validation:
             digest.update(np.asarray(samples.y).tobytes())
             for start in range(0, len(samples), 256):
-                digest.update(np.ascontiguousarray(samples.x[start : start + 256]))
+                digest.update(samples.x[start : start + 256].tobytes())
         self._data = digest.hexdigest()
 
     def save(self, state: dict[str, Any]) -> None:

@@ -83,5 +83,5 @@ def _classes(trained: Trained, validation: Samples) -> list[Section]:
             negative = np.random.default_rng(0).choice(goodness[~true], len(y))
             sides = [Series("positive", goodness[true]), Series("negative", negative)]
             histograms.append(Histogram(f"Layer {number}", sides, x_label="goodness", y_label="samples"))
-    note = "Positive is a sample's goodness, or score, for its true label; negative, for a wrong one. Less overlap is better."
+    note = "Positive is a sample's goodness, or score, for its true label; negative, for a wrong one."
     return [Section("Confusion matrix", [matrix]), Section("Goodness", [Text(note, "note"), *histograms])]

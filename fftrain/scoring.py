@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ def prepared_batches(rule: Rule, x: np.ndarray) -> Iterator[Tensor]:
     device = rule.inputs.offset.device
     size = max((2**22 if device.type == "cuda" else 2**18) // math.prod(x.shape[1:]), 16)
     bounds = np.linspace(0, len(x), math.ceil(len(x) / size) + 1).astype(int)
-    for start, end in zip(bounds, bounds[1:], strict=False):
+    for start, end in pairwise(bounds):
         yield rule.prepare(torch.from_numpy(np.array(x[start:end])).to(device))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ffruntime.errors import OptionError
 from ffruntime.limits import LAYERS
@@ -45,7 +46,7 @@ def parse_spec(model: str) -> tuple[LayerSpec, ...]:
     if len(words) > LAYERS:
         raise OptionError(f"The model has {len(words)} layers; the limit is {LAYERS}.")
     layers = tuple(_parse_layer(word, model) for word in words)
-    if any(before.dense and not after.dense for before, after in zip(layers, layers[1:], strict=False)):
+    if any(before.dense and not after.dense for before, after in pairwise(layers)):
         raise OptionError(f"In {model!r} a convolution follows a dense layer. Put the dense layers last.")
     return layers
 

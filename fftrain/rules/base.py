@@ -49,8 +49,9 @@ class Rule(nn.Module):
         self.bodies: Any = nn.ModuleList()
         self.shapes: dict[int, Shape] = {}  # of each layer's activity; layers count from 1
         for number, spec in enumerate(specs, 1):
-            self.bodies.append(self.body(number, spec, self.shapes.get(number - 1, preprocessing.shape)))
-            self.shapes[number] = self.bodies[-1].conv.shape
+            body = self.body(number, spec, self.shapes.get(number - 1, preprocessing.shape))
+            self.bodies.append(body)
+            self.shapes[number] = body.conv.shape
         readouts = {str(number): self.readout(number, shape) for number, shape in self.shapes.items()}
         self.readouts: Any = nn.ModuleDict({key: readout for key, readout in readouts.items() if readout is not None})
 

@@ -55,7 +55,7 @@ class Group(Rule):
 
     def advance(self, number: int, signal: Signal, target: Tensor) -> tuple[Signal, Tensor | None]:
         passed, loss = super().advance(number, signal, target)
-        if number == len(self.bodies):
+        if loss is not None and number == len(self.bodies):
             loss = F.cross_entropy(self.head({number - 1: signal[0], number: passed[0]}), target) + loss
         return passed, loss
 

@@ -76,7 +76,7 @@ class Bundle:
         return graphs_of(self.network)
 
     def rewritten(self, network: Network) -> Iterator[tuple[str, bytes]]:
-        """Name and content of each file, the manifest last, for a network that differs from this one in numbers only."""
+        """Each file's name and content, the manifest last, for a network that differs from this in numbers only."""
         graphs, files = graphs_of(network), {}
         for name, file in self.manifest.files.items():
             stem = name.rpartition(".")[0]

@@ -126,7 +126,7 @@ class Network:
         return tuple(graphs)
 
     def _answer(self, stop: Exit) -> tuple[tuple[Op, ...], Arrays]:
-        """The operations, and their arrays, from an exit's terms to probabilities or to values in the target's units."""
+        """The operations and arrays that take an exit's terms to probabilities, or to the target's units."""
         ops: list[Op] = [Sum("total", stop.terms)] if len(stop.terms) > 1 else []
         total = ops[0].output if ops else stop.terms[0]
         gain = np.full(self.task.outputs, stop.gain, np.float32)

@@ -90,7 +90,7 @@ def _integer_conv(op: ops.Conv, x: np.ndarray, arrays: Arrays) -> np.ndarray:
     weight = op.array(arrays, "weight").astype(np.float32)
     exact = np.float32 if np.abs(weight).sum(axis=(1, 2, 3)).max() * 255 < EXACT_IN_FLOAT32 else np.float64
     zero = int(arrays[f"{op.inputs[0]}.zero_point"][0]) + (128 if x.dtype == np.uint8 else 0)
-    sums = convolve(op, x.astype(exact) - exact(zero), weight.astype(exact, copy=False)).astype(np.int64)
+    sums = convolve(op, np.subtract(x, zero, dtype=exact), weight.astype(exact, copy=False)).astype(np.int64)
     multiplier, shift = (part.astype(np.int64) for part in fixed_point(op, arrays))
     steps = ((sums + op.array(arrays, "bias")) * multiplier + (1 << (shift - 1))) >> shift
     zero_point = int(op.array(arrays, "zero_point")[0])
