@@ -22,7 +22,8 @@ from finetune_torch import Rival
 from timing import print_markdown
 
 SHIFTS = ("dark", "noise", "blur", "turned")
-BACKPROP_RATE, HEAD_RATE = 3e-4, 1e-2  # the best on shifted images of CIFAR-10's validation split
+# For images, the best of a sweep on shifted images of CIFAR-10's validation split. For sound, they were not tuned.
+BACKPROP_RATES, HEAD_RATE = {"image": 1.2e-4, "sound": 3e-4}, 1e-2
 COLUMNS = ["Before", "No labels", "Default", "PyTorch: norms reset", "+ retrained head", "+ backprop"]
 
 
@@ -39,7 +40,7 @@ def errors(checkpoint: Path, adapt: Path, test: Path, folder: Path) -> list[floa
     rivals = [
         Rival(checkpoint).reset_norms(taught),
         Rival(checkpoint, head_only=True).reset_norms(taught).learn(taught, HEAD_RATE),
-        Rival(checkpoint).reset_norms(taught).learn(taught, BACKPROP_RATE),
+        Rival(checkpoint).reset_norms(taught).learn(taught, BACKPROP_RATES[model.preprocessing.kind]),
     ]
     ours = [evaluate(model, tested).error, after(None), after(np.array(model.labels)[taught.y])]
     return [*ours, *(rival.error(tested) for rival in rivals)]

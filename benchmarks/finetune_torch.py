@@ -33,7 +33,7 @@ class Rival:
         optimizer.step()
 
     def reset_norms(self, samples: Samples) -> "Rival":
-        settle_norms(self.module, samples.x)
+        settle_norms(self.module, samples.x, np.asarray(samples.y))
         self.module.eval()
         return self
 

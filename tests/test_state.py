@@ -72,7 +72,10 @@ def contents(folder):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("earlier", [0, KEPT_GENERATIONS])
-def test_a_kill_at_any_point_leaves_the_old_generation_or_the_new(earlier, bundle, digits, tmp_path, warnings):
+def test_a_kill_at_any_point_leaves_the_old_generation_or_the_new(
+    earlier, bundle, digits, tmp_path, warnings, monkeypatch
+):
+    monkeypatch.setattr(os, "fsync", id)  # a kill loses nothing that is cached; the next test covers a power cut
     (bundle / "state").mkdir()
     for _ in range(earlier):
         add_generation(bundle, 3)
