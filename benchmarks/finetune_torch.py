@@ -38,7 +38,7 @@ class Rival:
         return self
 
     def learn(self, samples: Samples, rate: float) -> "Rival":
-        """Adam, with the batches, passes and shifts that `ffrun finetune` uses."""
+        """Adam with a falling rate, on samples that are moved as they were in training."""
         torch.manual_seed(0)
         x, y = torch.from_numpy(np.array(samples.x)), torch.from_numpy(np.array(samples.y))
         batches = torch.cat([torch.randperm(len(x)) for _ in range(EPOCHS)]).split(BATCH)
