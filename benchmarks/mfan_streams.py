@@ -32,7 +32,7 @@ class Published:
     def __init__(self) -> None:
         torch.manual_seed(0)
         shape = Preprocessing("array", (1, SEGMENT, 1), "float32"), Task(targets=("y",) * SEGMENT)
-        rule = Mfan(parse_spec("d64,d32,d16"), *shape, Mfan.Options(**Mfan.published))
+        rule = Mfan(parse_spec("d64,d32,d16"), *shape, Mfan.Options(**Mfan.published(())))
         self.update = Gradient(Layers(rule.network()))
         self.candidates, self.errors = np.zeros((SEGMENT, len(self.update.names))), [0.0] * len(self.update.names)
 

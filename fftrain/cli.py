@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ffruntime.console import Command, Quantity, json_option, print_json, print_table
+from ffruntime.console import Command, Quantity, harmless, json_option, print_json, print_table
 from ffruntime.records import to_plain
 from ffruntime.units import BYTES, COUNTS
 from fftrain.spec import PRESETS
@@ -93,5 +93,8 @@ def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
     metric, form = ("error", "{:.2f}%") if checkpoint.network.task.classifies else ("RMSE", "{:.5g}")
     rows = [[mode, *(form.format(errors[mode]) for errors in splits.values())] for mode in summary.validation_errors]
     print_table(["mode", *(f"{split} {metric}" for split in splits)], rows)
-    click.echo(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs.")
-    click.echo(f"Next: ffexport --target rpi {output}")
+    last = checkpoint.network.modes["one-pass"].exits[-1].layer
+    if last < len(summary.layer_errors):
+        click.echo(f"One-pass stops after layer {last}: the later layers did no better on the validation data.")
+    click.echo(harmless(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs."))
+    click.echo(harmless(f"Next: ffexport --target rpi {output}, or see which boards it fits: ffprofile {output}"))

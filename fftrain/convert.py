@@ -25,7 +25,7 @@ def spec_of(network: nn.Module) -> str:
     modules = list(_leaves(network, ""))
     active = [(name, module) for name, module in modules if isinstance(module, nn.ReLU) or type(module) not in IMPLIED]
     for ending in nn.Linear, GLOBAL_POOLS:
-        if len(active) > 1 and isinstance(active[-1][1], ending):
+        if active and isinstance(active[-1][1], ending):
             active.pop()
     layers: list[LayerSpec] = []
     for name, module in active:
@@ -41,7 +41,7 @@ def spec_of(network: nn.Module) -> str:
                 f"Module {name}, {shown}, is not supported.\nUse {SUPPORTED}; kernels square, stride 1 or 2."
             )
     if not layers:
-        raise OptionError(f"The model has no layer to train. Give an nn.Sequential of {SUPPORTED}.")
+        raise OptionError(f"The model has no hidden layer to train. Give an nn.Sequential of {SUPPORTED}.")
     return ",".join(map(str, layers))
 
 

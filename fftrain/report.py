@@ -82,6 +82,8 @@ def _classes(trained: Trained, validation: Samples) -> list[Section]:
         if goodness is not None:
             negative = np.random.default_rng(0).choice(goodness[~true], len(y))
             sides = [Series("positive", goodness[true]), Series("negative", negative)]
-            histograms.append(Histogram(f"Layer {number}", sides, x_label="goodness", y_label="samples"))
+            loss = network.layers[number - 1].loss
+            threshold = f", threshold {loss.options['threshold']:g}" if loss and "threshold" in loss.options else ""
+            histograms.append(Histogram(f"Layer {number}{threshold}", sides, x_label="goodness", y_label="samples"))
     note = "Positive is a sample's goodness, or score, for its true label; negative, for a wrong one."
     return [Section("Confusion matrix", [matrix]), Section("Goodness", [Text(note, "note"), *histograms])]

@@ -57,7 +57,7 @@ def train(
         if leads:
             log.info(
                 f"Training {settings.model} ({rule.parameter_count:,} parameters) with the {settings.rule} rule "
-                f"on {len(dataset.train):,} samples, for {settings.epochs} epochs on {hardware.device}."
+                f"on {hardware.device}: {len(dataset.train):,} samples, and {len(validation):,} to validate on."
             )
         _run_epochs(trainer, progress if leads else None, output)
         if not leads:

@@ -1,6 +1,8 @@
 """What the user asks of a run, and what the run then uses."""
 
+import math
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Literal
 
 from ffruntime.errors import OptionError
@@ -31,9 +33,12 @@ class Request:
         for name, choices in ("chunk", (1, 2)), ("optimizer", ("muon", "adamw")), ("recipe", ("ours", "paper")):
             if getattr(self, name) not in (None, *choices):
                 raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {choices[0]} or {choices[1]}.")
-        for name, bound in ("epochs", 0), ("lr", 0), ("batch_size", 1), ("seed", -1):
-            if getattr(self, name) is not None and not bound < getattr(self, name) < 2**63:
-                raise OptionError(f"--{name.replace('_', '-')} must be above {bound}, not {getattr(self, name)}.")
+        for name, least in ("epochs", 1), ("batch_size", 2), ("seed", 0):
+            value, option = getattr(self, name), name.replace("_", "-")
+            if value is not None and not (isinstance(value, Integral) and least <= int(value) < 2**63):
+                raise OptionError(f"--{option} must be a whole number, {least} or more, not {value!r}.")
+        if self.lr is not None and not (isinstance(self.lr, float | int) and 0 < self.lr < math.inf):
+            raise OptionError(f"--lr must be a number above 0, not {self.lr!r}.")
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,18 @@ def test_a_torch_dataset_and_a_sequential(stripes):
     assert np.mean(trained.scores(images).argmax(axis=1) == stripes[1]) > 0.95
 
 
+def test_a_model_of_normalised_images_refuses_raw_frames(stripes, tmp_path):
+    x, y = stripes
+    pairs = torch.utils.data.TensorDataset(torch.from_numpy(x) / 64 - 2, torch.from_numpy(y))
+    trained = fftrain.fit(torch.utils.data.DataLoader(pairs), validation=pairs, epochs=2, max_macs="1M")
+    model = ffruntime.load(ffexport.export(trained, "host", tmp_path / "bundle").folder)
+    assert model.predict(x[1] / 64 - 2).index == 1
+    with pytest.raises(ffruntime.DataError, match="not on pixels"):
+        model.predict(x[1])
+    with pytest.raises(ffruntime.DataError, match="not on pixels"):
+        trained.scores(x)
+
+
 def test_training_leaves_the_callers_random_numbers_alone(stripes):
     before = torch.get_rng_state()
     fftrain.fit(*stripes, epochs=1, device="cpu")
@@ -67,6 +79,8 @@ def test_an_unsupported_module_is_named(module):
 def test_an_unknown_option_is_named(stripes):
     with pytest.raises(OptionError, match=r"no option 'epoch'.*epochs"):
         fftrain.fit(*stripes, epoch=3)
+    with pytest.raises(OptionError, match="whole number"):
+        fftrain.fit(*stripes, epochs=2.5)
 
 
 def test_a_custom_rule_trains_and_exports_without_its_code(stripes, tmp_path):

@@ -32,7 +32,6 @@ class Rule(nn.Module):
     chunk: ClassVar[int] = 1
     optimizer: ClassVar[str] = "muon"
     pace: ClassVar[float] = 1.0  # multiplies the optimiser's usual rate
-    published: ClassVar[Mapping[str, Any]] = {}  # the options that `--recipe paper` sets
     local: ClassVar[bool] = True
     regresses: ClassVar[bool] = False
     output: ClassVar[str] = "scores"  # the name of what `readout` computes
@@ -65,6 +64,11 @@ class Rule(nn.Module):
     def suggest_model(cls, preprocessing: Preprocessing, task: Task) -> str | None:
         """A SPEC that suits this rule better than the usual one for such data."""
         return None
+
+    @classmethod
+    def published(cls, specs: tuple[LayerSpec, ...]) -> Mapping[str, Any]:
+        """The options that `--recipe paper` sets for this network."""
+        return {}
 
     def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
         return NormedBody(spec, shape)

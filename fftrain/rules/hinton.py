@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -103,7 +103,6 @@ class Hinton(Rule):
         negatives: int = 1  # wrong labels per sample
         contrast: bool = False  # whether the input is normalised to unit length too
 
-    published: ClassVar = {"overlay": "pixels", "norm": "length", "threshold": 1.0, "sharpness": 10.0}
     head: Head
     output = "goodness"
 
@@ -115,6 +114,11 @@ class Hinton(Rule):
         ):
             raise OptionError(f"Give a threshold and a sharpness above 0, and 1 to {self.task.outputs - 1} negatives.")
         self.head = Head(dict(list(self.shapes.items())[1:] or self.shapes), self.task.outputs)
+
+    @classmethod
+    def published(cls, specs: tuple[LayerSpec, ...]) -> dict[str, Any]:
+        overlay = "pixels" if specs[0].dense else "pattern"  # a convolution would see pixels in one corner only
+        return {"overlay": overlay, "norm": "length", "threshold": 1.0, "sharpness": 10.0}
 
     def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
         if number == 1:

@@ -16,7 +16,7 @@ through `Normalize(relu=True)`, and its loss reaches the layer's encoder too. On
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -114,7 +114,6 @@ class Mfan(Rule):
         output_pace: float = 1.0  # multiplies the rate of the output encoders,
         decoder_pace: float = 1.0  # and that of the decoders
 
-    published: ClassVar = {"negatives": "random", "decoder": "detached", "contrast": 1.0, "selector": "best"}
     regresses = True
 
     def __init__(self, specs: tuple[LayerSpec, ...], preprocessing: Preprocessing, task: Task, options: Any) -> None:
@@ -134,6 +133,10 @@ class Mfan(Rule):
     @classmethod
     def suggest_model(cls, preprocessing: Preprocessing, task: Task) -> str | None:
         return "d64,d32,d16" if task.horizon else None
+
+    @classmethod
+    def published(cls, specs: tuple[LayerSpec, ...]) -> dict[str, Any]:
+        return {"negatives": "random", "decoder": "detached", "contrast": 1.0, "selector": "best"}
 
     def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
         return InputEncoder(spec, shape, first=number == 1)

@@ -69,6 +69,11 @@ class Preprocessing:
         values = _numbers(raw)
         if self.kind == "sound" and self.sound and values.shape != self.shape:
             return self.sound.features(to_waveform(values))
+        if values.dtype == UINT8 and self.kind == "array" and self.shape[0] > 1:
+            raise DataError(
+                "The model was trained on float values, not on pixels. Normalise the frame as in training, "
+                "or train on pixels in 0-255 or 0-1, and the bundle will do it."
+            )
         return self._arranged(values)
 
     def _features(self, raw: Any) -> Any:
@@ -100,8 +105,9 @@ class Preprocessing:
                 given = np.moveaxis(given, 0, -1)
             if list(given.shape) != sides:
                 wanted = " x ".join(map(str, sides or [1]))
+                wanted = str(len(self.columns)) if self.categories else wanted
                 columns = f" ({quoted(self.columns)})" if self.columns else ""
-                raise DataError(f"The model takes {wanted} numbers{columns}, not an array of shape {values.shape}.")
+                raise DataError(f"The model takes {wanted} values{columns}, not an array of shape {values.shape}.")
             values = given.reshape(self.shape)
         if values.dtype.itemsize > 4 and np.abs(values).max() > np.finfo(np.float32).max:
             raise DataError("The sample holds a number too large for float32. Check the sensor, or rescale it.")

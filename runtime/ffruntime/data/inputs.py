@@ -18,6 +18,8 @@ def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterato
     Bad files in a folder, and bad rows in a CSV, raise one DataError after all the good ones have been given.
     """
     path = Path(path)
+    if "\0" in str(path):
+        raise DataError("That is a file's content, not its name. Give paths, one a line.")
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         raise DataError(f"There is no {path}. Check the path.")
     suffix = path.suffix.lower()
@@ -38,9 +40,8 @@ def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterato
 
 def _from_folder(folder: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
     numbers = {".npy", ".npz", *((".csv", ".tsv") if preprocessing.columns else ())}
-    files = folders.find_files(
-        folder, {"image": images.SUFFIXES, "sound": wav.SUFFIXES}.get(preprocessing.kind, numbers)
-    )
+    media = {"image": images.SUFFIXES, "sound": wav.SUFFIXES}.get(preprocessing.kind)
+    files = folders.find_files(folder, media | folders.UNSUPPORTED if media else numbers)
     if not files:
         raise DataError(f"{folder} holds no {preprocessing.kind} files. Pass a folder that does.")
     failures = []

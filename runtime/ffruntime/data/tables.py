@@ -88,7 +88,8 @@ def table_inputs(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str
         else:
             yield name, np.ascontiguousarray(sample)
     if skipped:
-        raise DataError(f"{path}, {problems[0]}. {skipped} sample(s) got no answer: fill in or remove such rows.")
+        named_rows = "; ".join(problems[:5]) + "; and more" * (len(problems) > 5)
+        raise DataError(f"{path}, {named_rows}.\n{skipped} sample(s) got no answer: fill in or remove such rows.")
 
 
 def _open(path: Path, columns: Sequence[str]) -> AbstractContextManager[Sheet]:
