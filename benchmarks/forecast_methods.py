@@ -107,12 +107,20 @@ def linear(series: Series) -> np.ndarray:
 
 
 class Backprop:
-    """A PyTorch network of the same widths, which learns from one sample at a time."""
+    """A PyTorch network of dense layers and ReLUs, trained end to end."""
 
-    def __init__(self, inputs: int, outputs: int, optimizer: Any = torch.optim.Adam, rate: float = 1e-3) -> None:
-        torch.manual_seed(0)
-        hidden = [part for pair in itertools.pairwise((inputs, *WIDTHS)) for part in (nn.Linear(*pair), nn.ReLU())]
-        self.network = nn.Sequential(*hidden, nn.Linear(WIDTHS[-1], outputs))
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        optimizer: Any = torch.optim.Adam,
+        rate: float = 1e-3,
+        widths: tuple[int, ...] = WIDTHS,
+        seed: int = 0,
+    ) -> None:
+        torch.manual_seed(seed)
+        hidden = [part for pair in itertools.pairwise((inputs, *widths)) for part in (nn.Linear(*pair), nn.ReLU())]
+        self.network = nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
         self.optimizer = optimizer(self.network.parameters(), lr=rate)
 
     def learn(self, x: np.ndarray, y: np.ndarray) -> None:

@@ -21,9 +21,9 @@ SETUPS = {
 }
 
 
-def as_published(rates: tuple[float, float, float], **options: object) -> dict[str, object]:
+def as_published(rates: tuple[float, float, float], alpha2: float) -> dict[str, object]:
     paces = {"output_pace": rates[1] / rates[0], "decoder_pace": rates[2] / rates[0]}
-    return {"rule": "mfan", "recipe": "paper", "lr": rates[0], "rule_options": paces | options}
+    return {"rule": "mfan", "recipe": "paper", "lr": rates[0], "rule_options": {**paces, "alpha2": alpha2}}
 
 
 def error_on(network: Network, samples: Samples) -> float:
@@ -42,7 +42,7 @@ def main(data: Path, epochs: int | None) -> None:
         test = load_dataset(data / name).test
         runs = {
             "mfan": {"rule": "mfan"},
-            "mfan, as published": as_published(rates, alpha2=alpha2),
+            "mfan, as published": as_published(rates, alpha2),
             "mfan, no cosine loss": {"rule": "mfan", "rule_options": {"contrast": 0}},
             "backprop": {"rule": "backprop"},
         }

@@ -114,7 +114,7 @@ def main(seeds: int) -> None:
     for name, f in FUNCTIONS.items():
         found = [np.array([errors(name, *run, 0, seed) for seed in range(seeds)]) for run in RUNS.values()]
         columns = [found[0].min(axis=1), *(each[:, 0] for each in found)]
-        cells = [f"{column.mean():.3g} ± {column.std():.2g}" for column in columns]
+        cells = [f"{column.mean():.3g} ± {column.std():.3g}" for column in columns]
         rows.append([name, f"{percent(f(TRAINING_X[-1]), f(TRAINING_X + 100)):.1f}", *cells])
     print_markdown(["Function", "Last window repeated", "Best layer in hindsight", *RUNS], rows)
 
