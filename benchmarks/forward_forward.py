@@ -60,8 +60,8 @@ FF_DEEP = paper((1.2, 18.8), (1.8, 18.2))
 
 TABLES = {
     "hinton": {
-        **hinton("mnist-dense", "mnist", paper((8.6, 8.0), (7.3, 7.2)), "d500,d500,d500", 20),
-        **hinton("mnist-conv", "mnist", paper((4.5, 4.4), (4.9, 5.0)), "32p,64p,128p,d256", 12),
+        **hinton("mnist-dense", "mnist", paper((8.6, 8.0), (7.3, 7.2)), "d500,d500,d500", 8),
+        **hinton("mnist-conv", "mnist", paper((4.5, 4.4), (4.9, 5.0)), "16p,32p,64p,d256", 6),
         **hinton(
             "cifar10-dense",
             "cifar10",

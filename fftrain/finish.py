@@ -7,8 +7,9 @@ import numpy as np
 from ffruntime.data import Samples
 from ffruntime.graph.calibrate import measure_channels, measure_ranges
 from ffruntime.graph.exits import answer_in_mode, choose_modes
-from ffruntime.graph.network import ONE_PASS
+from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.metrics import error_of
+from ffruntime.stream.mixture import rehearse
 from fftrain.checkpoint import Checkpoint, Summary
 from fftrain.defaults import spread
 from fftrain.loop import Trainer
@@ -23,6 +24,8 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     settle_norms(rule, seen.x, np.asarray(seen.y))
     outputs = outputs_of(rule, trainer.validation.x)
     network = rule.network()
+    if rule.task.horizon:
+        network = _with_warm_filters(network, trainer.train, trainer.validation)
     network = replace(network, modes=choose_modes(network, rule.plans(), outputs, validation_y))
     macs = {name: sum(graph.macs for graph in network.segments(name)) for name in network.modes}
     calibration = spread(seen, int(np.clip(CALIBRATION_MACS / max(macs.values()), 256, 5000))).x
@@ -45,3 +48,10 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     )
     state = {name: tensor.cpu().contiguous() for name, tensor in rule.state_dict().items()}
     return Checkpoint(summary, network, measure_ranges(network, calibration), state)
+
+
+def _with_warm_filters(network: Network, train: Samples, validation: Samples) -> Network:
+    """The validation rows are the latest, so a stream's filters must not start without them."""
+    parts = [spread(part, 10_000) for part in (train, validation)]
+    x, y = np.concatenate([part.x for part in parts]), np.concatenate([np.asarray(part.y) for part in parts])
+    return replace(network, arrays={**network.arrays, **rehearse(network, x, y)})

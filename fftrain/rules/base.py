@@ -1,7 +1,7 @@
 """What every learning rule is: a stack of layers, each with a body, a readout and a loss of its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,6 @@ from ffruntime.errors import OptionError
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, Network, tensor_name
 from ffruntime.preprocess import Preprocessing
-from ffruntime.stream.mixture import rehearse
 from ffruntime.task import Task
 from fftrain.draft import Draft
 from fftrain.layers import Body, NormedBody, Shape, Standardize
@@ -43,7 +42,6 @@ class Rule(nn.Module):
         self.preprocessing, self.task, self.options = preprocessing, task, options
         self.inputs = Standardize(preprocessing.shape[2], pixels=preprocessing.dtype == "uint8")
         self.targets = Standardize(task.outputs)
-        self._series: tuple[np.ndarray, np.ndarray] | None = None  # a forecaster's training windows, and their futures
         self.head: Head | None = None
         self.bodies: Any = nn.ModuleList()
         self.shapes: dict[int, Shape] = {}  # of each layer's activity; layers count from 1
@@ -107,8 +105,6 @@ class Rule(nn.Module):
         self.inputs.fit(x)
         if not self.task.classifies:
             self.targets.fit(y)
-        if self.task.horizon:
-            self._series = x, y
 
     def prepare(self, samples: Tensor) -> Tensor:
         """Raw samples, [batch, height, width, channels], as the layers take them."""
@@ -151,5 +147,4 @@ class Rule(nn.Module):
         if not self.task.classifies:
             draft.arrays["target.gain"] = self.targets.deviation.cpu().numpy().copy()
             draft.arrays["target.offset"] = self.targets.offset.cpu().numpy().copy()
-        network = Network(self.preprocessing, self.task, tuple(draft.layers), {}, draft.arrays)
-        return replace(network, arrays=draft.arrays | rehearse(network, *self._series)) if self._series else network
+        return Network(self.preprocessing, self.task, tuple(draft.layers), {}, draft.arrays)

@@ -79,7 +79,7 @@ class Preprocessing:
     def _features(self, raw: Any) -> Any:
         """Cells in the order of `columns`, from a mapping by name, with each text cell spread over its categories."""
         if hasattr(raw, "keys"):
-            cells = self._by_name(raw)
+            cells = self.by_name(raw)
         elif isinstance(raw, (list, tuple, np.ndarray)) and len(raw) == len(self.columns) != self.shape[2]:
             cells = list(raw)
         else:
@@ -90,7 +90,7 @@ class Preprocessing:
             features += one_hot(column, str(cell), categories[column]) if column in categories else [cell]
         return _numbers(features).T
 
-    def _by_name(self, raw: Mapping[Any, Any]) -> list[Any]:
+    def by_name(self, raw: Mapping[Any, Any]) -> list[Any]:
         given = {name_key(str(name)): cell for name, cell in raw.items()}
         missing = [column for column in self.columns if name_key(column) not in given]
         if missing:

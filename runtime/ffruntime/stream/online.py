@@ -109,7 +109,7 @@ class Online:
     def _cells(self, row: Any) -> list[float]:
         if row is None:
             return [math.nan] * len(self.columns)
-        cells = self.preprocessing._by_name(row) if hasattr(row, "keys") else row
+        cells = self.preprocessing.by_name(row) if hasattr(row, "keys") else row
         try:
             numbers = np.asarray(cells, np.float64).ravel().tolist()
         except (TypeError, ValueError, OverflowError):
