@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
 
 import numpy as np
 
-from ffruntime.bundle import Bundle, segment_stem
-from ffruntime.engines import Session, choose_engine, open_session
+from ffruntime.bundle import Bundle
+from ffruntime.cascade import Cascade, open_cascade
+from ffruntime.engines import choose_engine
 from ffruntime.errors import OptionError
-from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, check_mode
+from ffruntime.graph.network import ONE_PASS, check_mode
 from ffruntime.state import State
 
 if TYPE_CHECKING:
     from ffruntime.store import Update
-
-Stages = list[tuple[Session, float, int]]  # a segment, the confidence that ends the run there, and its last layer
 
 
 class Result(NamedTuple):
@@ -52,7 +51,7 @@ class Model:
 
     def predict(self, sample: Any) -> Result:
         """The answer for one raw sample. A frame of any size is resized as in training."""
-        return self._answer(self._stages, self.preprocessing.sample(sample, self.color))
+        return self._answer(self._cascade, self.preprocessing.sample(sample, self.color))
 
     def predict_batch(self, samples: Any) -> list[Result]:
         """The same answers for many samples. Each thread takes whole samples, which scales better than sharing one."""
@@ -87,47 +86,31 @@ class Model:
     def _adopt(self, generation: int, bundle: Bundle) -> None:
         check_mode(self.mode, bundle.manifest.modes)
         self.engine = choose_engine(bundle, self._engine_asked)
-        self._stages = self._open_stages(bundle, self.threads)
+        self._cascade = open_cascade(self.engine, bundle, self.mode, self.threads)
         self.generation, self.bundle = generation, bundle
         self.preprocessing, self.task = bundle.manifest.preprocessing, bundle.manifest.task
         self.labels = self.task.labels
-        self._workers: list[Stages] = []
+        self._workers: list[Cascade] = []
 
     def _answer_all(self, samples: Any, color: str) -> list[Result]:
-        def answer(stages: Stages, rows: range) -> list[Result]:
+        def answer(cascade: Cascade, rows: range) -> list[Result]:
             parts = (samples[start : min(start + 256, rows.stop)] for start in rows[::256])
-            return [self._answer(stages, self.preprocessing.sample(sample, color)) for part in parts for sample in part]
+            return [self._answer(cascade, self.preprocessing.sample(sample, color)) for part in parts for sample in part]
 
         if self.threads == 1 or len(samples) < 2 * self.threads:
-            return answer(self._stages, range(len(samples)))
+            return answer(self._cascade, range(len(samples)))
         workers = self._workers  # `reload` starts another list
-        workers[:] = workers or [self._open_stages(self.bundle, 1) for _ in range(self.threads)]
+        workers[:] = workers or [open_cascade(self.engine, self.bundle, self.mode, 1) for _ in range(self.threads)]
         bounds = np.linspace(0, len(samples), self.threads + 1).astype(int)
         with ThreadPoolExecutor(self.threads) as pool:
             return [result for part in pool.map(answer, workers, map(range, bounds, bounds[1:])) for result in part]
 
-    def _open_stages(self, bundle: Bundle, threads: int) -> Stages:
-        exits = enumerate(bundle.manifest.modes[self.mode].exits)
-        return [
-            (open_session(self.engine, bundle, segment_stem(self.mode, i), threads), e.threshold, e.layer)
-            for i, e in exits
-        ]
-
-    def _answer(self, stages: Stages, x: np.ndarray) -> Result:
-        tensors = {INPUT: x[None]}
-        for session, threshold, layer in stages:  # noqa: B007 (the layer is used after the loop)
-            tensors.update(session(tensors))
-            scores = tensors[SCORES][0]
-            values = scores.tolist()  # on a few classes, lists are faster than numpy
-            confidence = max(values)
-            if confidence >= threshold:
-                break
+    def _answer(self, cascade: Cascade, x: np.ndarray) -> Result:
+        scores, index, highest, layer = cascade(x)
         if not self.labels:
-            return Result(None, None, None, scores, layer, scores if len(values) > 1 else confidence)
-        index = values.index(confidence)
-        return Result(
-            self.labels[index] if confidence >= self.min_confidence else None, index, confidence, scores, layer
-        )
+            return Result(None, None, None, scores, layer, scores if len(scores) > 1 else highest)
+        label = self.labels[index] if highest >= self.min_confidence else None
+        return tuple.__new__(Result, (label, index, highest, scores, layer, None))  # in half the constructor's time
 
 
 load = Model

@@ -22,7 +22,8 @@ from ffruntime.learn.walk import CONTRASTED, NEUTRAL, Walk
 # The length of the first step, as a share of the weights' norm, at a batch of 8. It falls to zero.
 LAYER_RATE, READOUT_RATE = 0.015, 0.03
 BIAS_RATES = {True: 2.0, False: 0.25}  # plain rates, within what the curvature allows: for classes, and for values
-SIDE_SEEN = 4  # a step looks at about this many rows and columns of a large map
+SIDE_SEEN = 4  # a step looks at about this many rows and columns of a large map,
+COSTLY_MACS = 1_200_000  # and at half the columns if that would still cost more than this a sample
 
 
 class LayerTrainer:
@@ -107,7 +108,9 @@ def _thinning(graph: Graph, op: Conv) -> Pair:
     if not all(isinstance(reader, (Energy, Goodness)) for reader in graph.ops if op.output in reader.inputs):
         return 1, 1
     height, width, _ = graph.extents[op.output].shape
-    return max(height // SIDE_SEEN, 1), max(width // SIDE_SEEN, 1)
+    down, across = max(height // SIDE_SEEN, 1), max(width // SIDE_SEEN, 1)
+    costly = op.macs(graph.extents[op.inputs[0]], graph.arrays) > COSTLY_MACS * down * across
+    return down, across * (2 if costly and width >= SIDE_SEEN else 1)
 
 
 def _standardising(features: Shelf, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

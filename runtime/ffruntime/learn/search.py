@@ -109,19 +109,24 @@ class Search:
             return start, 1.0
         fits, trials, gains = CrossFit(self.workshop, start.network, self.lesson, scope), {}, {}
 
+        least = guards.least_gain(start)
+        much = 10 * least
+
         def best_with(recipes: list[Recipe]) -> Recipe:
             for recipe in recipes:
                 trials[recipe] = Trial(
                     start.network, fits.held_out(recipe, [ONE_PASS]), start.y, (*start.levels, recipe.level)
                 )
                 gains[recipe] = trials[recipe].gain_over(start, self.situation.caution)
-            return max(gains, key=gains.__getitem__)
+            best = max(gains, key=gains.__getitem__)
+            deep = max((recipe for recipe in gains if recipe.level == LAYERS), key=gains.__getitem__, default=best)
+            # Layers gain more than readouts from the third of the samples that a fold lacks, so they win a near tie.
+            return deep if gains[deep] > much and trials[best].gain_over(trials[deep], 2) <= 0 else best
 
-        least = guards.least_gain(start)
         # On mistakes alone, any change looks like a gain.
         paces = PACES[-1:] if guards.only_mistakes(self.situation.before) and not self.options.force else PACES
         best = best_with([Recipe(level, pace) for level in fits.levels for pace in paces])
-        if best.pace == 1 and gains[best] > 10 * least:  # there is much to learn, and perhaps more
+        if best.pace == 1 and gains[best] > much:  # there is much to learn, and perhaps more
             best = best_with([Recipe(best.level, BOLD_PACE)])
         for recipe in sorted(gains, key=gains.__getitem__):
             self.tried["+".join(trials[recipe].levels)] = trials[recipe].error or 0.0
