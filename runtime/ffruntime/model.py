@@ -95,7 +95,9 @@ class Model:
     def _answer_all(self, samples: Any, color: str) -> list[Result]:
         def answer(cascade: Cascade, rows: range) -> list[Result]:
             parts = (samples[start : min(start + 256, rows.stop)] for start in rows[::256])
-            return [self._answer(cascade, self.preprocessing.sample(sample, color)) for part in parts for sample in part]
+            return [
+                self._answer(cascade, self.preprocessing.sample(sample, color)) for part in parts for sample in part
+            ]
 
         if self.threads == 1 or len(samples) < 2 * self.threads:
             return answer(self._cascade, range(len(samples)))

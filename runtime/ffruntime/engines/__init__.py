@@ -1,6 +1,7 @@
 """The engines that run a bundle's graphs, behind one small interface."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple, Optional
@@ -10,9 +11,24 @@ import numpy as np
 from ffruntime.bundle import Bundle
 from ffruntime.errors import BundleError, OptionError
 
-# Takes tensors by name, each with a leading axis for one sample, and gives the graph's outputs by name.
-# Quantised tensors are int8, or uint8 on ONNX Runtime; `to_real` reads both.
-Session = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
+
+@dataclass(frozen=True)
+class Session:
+    """One graph on an engine, for one sample. `invoke` reads the arrays in `inputs` and fills those in `outputs`.
+
+    Quantised tensors are int8, or uint8 on ONNX Runtime; `to_real` reads both.
+    """
+
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    invoke: Callable[[], object]
+    owner: object = None  # whatever must live as long as the arrays do
+
+    def __call__(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        for name, tensor in self.inputs.items():
+            tensor[...] = feeds[name]
+        self.invoke()
+        return {name: tensor.copy() for name, tensor in self.outputs.items()}
 
 
 class Engine(NamedTuple):

@@ -2,11 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import numpy as np
 
 from ffruntime.bundle import Bundle
 from ffruntime.engines import Session
@@ -25,26 +23,12 @@ def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
         interpreter = Interpreter(model_content=content, num_threads=threads)
         interpreter.allocate_tensors()
     inputs, outputs = (
-        [(tensor["name"], interpreter.tensor(tensor["index"])()) for tensor in side]
+        {tensor["name"]: interpreter.tensor(tensor["index"])() for tensor in side}
         for side in (interpreter.get_input_details(), interpreter.get_output_details())
     )
     # `invoke` refuses to run while views of its tensors exist, in case a tensor is resized and moves. Ours have
     # fixed shapes, and the views save a twentieth of a small model's time.
-    invoke = interpreter._interpreter.Invoke
-    lock = threading.Lock()  # an interpreter has one set of tensors
-
-    def run(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        results = {}
-        with lock:
-            for name, view in inputs:
-                view[...] = feeds[name]
-            invoke()
-            for name, view in outputs:
-                results[name] = view.copy()
-        return results
-
-    run.interpreter = interpreter  # type: ignore[attr-defined]  # it owns the file's bytes, which the engine reads in place
-    return run
+    return Session(inputs, outputs, interpreter._interpreter.Invoke, owner=interpreter)
 
 
 @contextmanager

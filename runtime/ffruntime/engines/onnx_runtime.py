@@ -1,12 +1,14 @@
 """ONNX Runtime, on the CPU."""
 
-from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import onnxruntime
 
 from ffruntime.bundle import Bundle
 from ffruntime.engines import Session
+
+DTYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
 
 
 def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
@@ -16,10 +18,13 @@ def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
     # Each segment has its own threads, which would otherwise spin while the next segment runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    inputs = [tensor.name for tensor in session.get_inputs()]
-    outputs = [tensor.name for tensor in session.get_outputs()]
-
-    def run(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return dict(zip(outputs, session.run(outputs, {name: feeds[name] for name in inputs})))
-
-    return run
+    open_sides = {"batch": 1, "rows": bundle.manifest.task.outputs}
+    inputs, outputs = (
+        {t.name: np.zeros([open_sides.get(side, side) for side in t.shape], DTYPES[t.type]) for t in tensors}
+        for tensors in (session.get_inputs(), session.get_outputs())
+    )
+    binding = session.io_binding()
+    for bind, tensors in (binding.bind_input, inputs), (binding.bind_output, outputs):
+        for name, tensor in tensors.items():
+            bind(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
+    return Session(inputs, outputs, partial(session.run_with_iobinding, binding))

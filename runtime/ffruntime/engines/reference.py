@@ -1,19 +1,31 @@
 """The numpy engine: slow, exact, and there on every board."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from ffruntime.bundle import Bundle
 from ffruntime.engines import Session
+from ffruntime.graph.network import INPUT
 from ffruntime.graph.reference import execute
 
 
 def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
     graph = bundle.graphs[stem]
 
-    def run(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        tensors = execute(graph, feeds)
-        return {name: tensors[name] for name in graph.outputs}
+    def blank(name: str) -> np.ndarray:
+        dtype = (
+            bundle.manifest.preprocessing.dtype
+            if name == INPUT
+            else np.int8
+            if graph.is_quantized(name)
+            else np.float32
+        )
+        return np.zeros((graph.extents[name].rows, *graph.extents[name].shape), dtype)
 
-    return run
+    inputs, outputs = ({name: blank(name) for name in names} for names in (graph.inputs, graph.outputs))
+
+    def invoke() -> None:
+        tensors = execute(graph, inputs)
+        for name, tensor in outputs.items():
+            tensor[...] = tensors[name]
+
+    return Session(inputs, outputs, invoke)
