@@ -1,16 +1,20 @@
 """A bundle is built beside its place, and moved there whole."""
 
+import logging
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
-from ffruntime.atomic import sync_folder
+from ffruntime.atomic import sync
 from ffruntime.bundle import STATE
 from ffruntime.errors import OptionError
 
 CONTENTS = ".ffedge-files"  # the names that an export wrote; anything else in the folder is the user's
+
+log = logging.getLogger("ffedge")
 
 
 def check_replaceable(folder: Path, force: bool) -> None:
@@ -18,8 +22,7 @@ def check_replaceable(folder: Path, force: bool) -> None:
         return
     if not (folder / CONTENTS).is_file():
         raise OptionError(f"{folder} exists and is not a bundle, so it stays as it is. Choose another place with -o.")
-    learned = [path for path in (folder / STATE).rglob("*") if path.is_file() and path.stat().st_size]
-    if learned and not force:
+    if _has_learned(folder) and not force:
         raise OptionError(
             f"{folder} has learned something since it was exported. Choose another place with -o, or add --force."
         )
@@ -37,7 +40,13 @@ def staged(folder: Path) -> Iterator[Path]:
         (draft / CONTENTS).write_text("\n".join(written), encoding="utf-8")
         if (folder / CONTENTS).is_file():
             _inherit(folder, draft)
-        os.sync()
+        if _has_learned(draft):
+            kept = next(name for number in count(1) if not (draft / (name := f"{STATE}.{number}")).exists())
+            (draft / STATE).rename(draft / kept)
+            log.warning("Warning: what the old bundle had learned is set aside, as %s.", folder / kept)
+        for path in (draft, *draft.rglob("*")):
+            if not path.is_symlink():
+                sync(path)
         if folder.exists():
             folder.rename(old)
         try:
@@ -46,14 +55,18 @@ def staged(folder: Path) -> Iterator[Path]:
             if old.exists():
                 old.rename(folder)
             raise
-        sync_folder(folder.parent)
+        sync(folder.parent)
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def _has_learned(folder: Path) -> bool:
+    return any(path.is_file() and path.stat().st_size for path in (folder / STATE).rglob("*"))
+
+
 def _inherit(folder: Path, draft: Path) -> None:
-    """Copy what the export did not write: the user's own files, and learned state, which the runtime sets aside."""
+    """Copy what the export did not write: the user's own files, and learned state."""
     ours = set((folder / CONTENTS).read_text(encoding="utf-8").splitlines())
 
     def replaced(parent: str, names: list[str]) -> list[str]:

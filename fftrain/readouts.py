@@ -25,7 +25,7 @@ class GridEnergy(Readout):
 
     def __init__(self, shape: Shape, outputs: int) -> None:
         super().__init__()
-        self.register_buffer("grid", torch.from_numpy(ops.grid_matrix(*shape[:2])), persistent=False)
+        self.register_buffer("grid", torch.tensor(ops.grid_matrix(*shape[:2])), persistent=False)
         self.linear = nn.Linear(len(self.grid) * shape[2], outputs)
         nn.init.zeros_(self.linear.weight)
 

@@ -16,7 +16,7 @@ import ffexport
 import ffruntime
 from ffruntime.cli import main as ffrun
 from ffruntime.state import State
-from ffruntime.store import KEPT_GENERATIONS, Update, commit, locked, roll_back
+from ffruntime.store import KEPT_GENERATIONS, Update, claim_stream, commit, locked, roll_back
 
 DISK_CALLS = ("fsync", "rename", "replace", "mkdir", "unlink", "rmdir")
 
@@ -196,15 +196,28 @@ def test_an_unwritable_state_folder_is_found_before_the_data_is_read(cli, bundle
     assert "--state" in cli.error(ffrun, "finetune", bundle, "absent.npz", "--state", tmp_path / "file/state")
 
 
-def test_exporting_again_needs_force_and_sets_the_state_aside(cli, bundle, checkpoint_of, digits, warnings):
+@pytest.mark.parametrize("again", ["energy", "group"])
+def test_exporting_again_needs_force_and_sets_the_state_aside(again, bundle, checkpoint_of, digits, warnings):
     add_generation(bundle, 3)
     with pytest.raises(ffruntime.OptionError, match="--force"):
-        ffexport.export(checkpoint_of("group"), "rpi", bundle)
-    old = State(bundle).folder
-    ffexport.export(checkpoint_of("group"), "rpi", bundle, force=True)
+        ffexport.export(checkpoint_of(again), "rpi", bundle)
+    ffexport.export(checkpoint_of(again), "rpi", bundle, force=True)
     assert answers(bundle, digits) == (0, 0)
     assert "set aside" in warnings.text
-    assert cli.json(ffrun, "status", bundle)["set_aside"] == [str(old)]
+    assert ffruntime.load(bundle, state=bundle / "state.1").generation == (again == "energy")
+
+
+def test_state_of_another_export_is_set_aside_loudly(cli, bundle, bundle_of, warnings):
+    add_generation(bundle, 3)
+    assert ffruntime.load(bundle_of("group"), state=bundle / "state").generation == 0
+    assert "set aside" in warnings.text
+    status = cli.json(ffrun, "status", bundle_of("group"), "--state", bundle / "state")
+    assert status["set_aside"] == [str(State(bundle).folder)]
+
+
+def test_a_running_stream_is_not_rolled_back_under_its_feet(cli, bundle):
+    with claim_stream(bundle / "state"):
+        assert "Stop it" in cli.error(ffrun, "rollback", bundle, "--to", 0)
 
 
 def test_two_updates_at_once_follow_one_another(bundle, dim):

@@ -1,6 +1,7 @@
 """A bundle, ready to predict."""
 
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
@@ -51,7 +52,11 @@ class Model:
 
     def predict(self, sample: Any) -> Result:
         """The answer for one raw sample. A frame of any size is resized as in training."""
-        return self._answer(self._cascade, self.preprocessing.sample(sample, self.color))
+        scores, index, highest, layer = self._cascade(self.preprocessing.sample(sample, self.color))
+        if not self.labels:
+            return Result(None, None, None, scores, layer, scores if len(scores) > 1 else highest)
+        label = self.labels[index] if highest >= self.min_confidence else None
+        return tuple.__new__(Result, (label, index, highest, scores, layer, None))  # in half the constructor's time
 
     def predict_batch(self, samples: Any) -> list[Result]:
         """The same answers for many samples. Each thread takes whole samples, which scales better than sharing one."""
@@ -94,10 +99,10 @@ class Model:
 
     def _answer_all(self, samples: Any, color: str) -> list[Result]:
         def answer(cascade: Cascade, rows: range) -> list[Result]:
+            twin = copy(self)
+            twin._cascade, twin.color = cascade, color
             parts = (samples[start : min(start + 256, rows.stop)] for start in rows[::256])
-            return [
-                self._answer(cascade, self.preprocessing.sample(sample, color)) for part in parts for sample in part
-            ]
+            return [twin.predict(sample) for part in parts for sample in part]
 
         if self.threads == 1 or len(samples) < 2 * self.threads:
             return answer(self._cascade, range(len(samples)))
@@ -106,13 +111,6 @@ class Model:
         bounds = np.linspace(0, len(samples), self.threads + 1).astype(int)
         with ThreadPoolExecutor(self.threads) as pool:
             return [result for part in pool.map(answer, workers, map(range, bounds, bounds[1:])) for result in part]
-
-    def _answer(self, cascade: Cascade, x: np.ndarray) -> Result:
-        scores, index, highest, layer = cascade(x)
-        if not self.labels:
-            return Result(None, None, None, scores, layer, scores if len(scores) > 1 else highest)
-        label = self.labels[index] if highest >= self.min_confidence else None
-        return tuple.__new__(Result, (label, index, highest, scores, layer, None))  # in half the constructor's time
 
 
 load = Model

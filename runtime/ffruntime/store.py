@@ -12,14 +12,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Optional
+from typing import BinaryIO, Optional
 
-from ffruntime.atomic import replace_file, sync_folder, write_synced
+from ffruntime.atomic import replace_file, sync, write_synced
 from ffruntime.errors import BundleError, OptionError
 from ffruntime.records import from_plain, to_plain
 from ffruntime.state import POINTER, STREAM, Pointer, State, name_of
 
 RECORD = "update.json"
+STREAM_LOCK = "stream.lock"
 DRAFT = ".draft"
 KEPT_GENERATIONS = 5
 
@@ -78,6 +79,21 @@ def locked(state: State) -> Iterator[None]:
         os.close(descriptor)
 
 
+def claim_stream(folder: Path) -> BinaryIO:
+    """The right to change a folder's stream.npz, until the file that is returned is closed."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / STREAM_LOCK).open("wb")
+    except OSError as error:
+        raise OptionError(f"Cannot write to {folder}: {error.strerror}. Give --state a writable folder.") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise OptionError(f"Another stream is using {folder}. Stop it, or give each its own --state.") from None
+    return lock
+
+
 def commit(state: State, files: Iterable[tuple[str, bytes]], update: Update) -> Update:
     """Write the generation that follows `update.parent`, and make it live. The caller holds the lock."""
     pointer, draft = state.pointer(), state.folder / DRAFT
@@ -86,11 +102,11 @@ def commit(state: State, files: Iterable[tuple[str, bytes]], update: Update) -> 
         for name, content in chain(files, [(RECORD, _json(update))]):
             write_synced(draft / name, content)
         for folder in (*(path for path in draft.iterdir() if path.is_dir()), draft, state.root, state.root.parent):
-            sync_folder(folder)
+            sync(folder)
         if not (state.folder / POINTER).exists():  # so that a generation without a pointer always means damage
             _point(state, pointer)
         draft.rename(state.folder_of(update.generation))
-        sync_folder(state.folder)
+        sync(state.folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     lineage = (update.generation, *_ancestry(pointer, update.parent))[:KEPT_GENERATIONS]
@@ -104,9 +120,11 @@ def roll_back(state: State, to: Optional[int] = None) -> int:
     """Make generation `to` live: by default, the last good one before the live one. `to=0` forgets a stream too."""
     with locked(state):
         pointer = state.pointer()
+        if to == 0 and (state.root / STREAM_LOCK).exists():
+            claim_stream(state.root).close()  # a running stream would save it all again
         if to == 0:
             (state.root / STREAM).unlink(missing_ok=True)
-            sync_folder(state.root)
+            sync(state.root)
         if to is None:
             to = _one_back(state, pointer)
         if to and to not in state.stored():

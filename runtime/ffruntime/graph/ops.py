@@ -8,6 +8,7 @@ in integers. The others read real values, compute in float, and quantise the res
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple, Union
 
 import numpy as np
@@ -167,6 +168,7 @@ def grid_cell(side: int) -> Pair:
     return (side + 1) // 2, max(side // 2, 1)
 
 
+@cache
 def grid_matrix(height: int, width: int) -> np.ndarray:
     """[cells, height * width]: multiplying by it averages positions over each cell of the energy grid."""
 

@@ -1,7 +1,6 @@
 """One layer in float, forward and back. No gradient leaves the layer, so the pass ends at its convolution."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -13,8 +12,6 @@ Tensors = dict[str, np.ndarray]
 Places = tuple[slice, slice]
 
 EVERYWHERE = slice(None), slice(None)
-
-_grid = cache(ops.grid_matrix)  # building it would take an eighth of a step
 
 
 class Tape:
@@ -51,16 +48,11 @@ class Tape:
         return found
 
     def _run(self, op: ops.Op, inputs: list[np.ndarray]) -> np.ndarray:
-        x = inputs[0]
-        if isinstance(op, ops.Energy):
-            return (_grid(*x.shape[1:3]) @ np.square(x).reshape(len(x), -1, x.shape[3])).reshape(len(x), -1)
-        return self._convolve(op, x) if isinstance(op, ops.Conv) else apply(op, inputs, self.arrays)
+        return self._convolve(op, inputs[0]) if isinstance(op, ops.Conv) else apply(op, inputs, self.arrays)
 
     def _convolve(self, op: ops.Conv, x: np.ndarray) -> np.ndarray:
         weight = op.array(self.arrays, "weight")
-        seen = _patches_by_phase(
-            op, x, weight.shape[1:3], self._places
-        )  # [phases, samples, height, width, kernel size]
+        seen = _patches_by_phase(op, x, weight.shape[1:3], self._places)  # [phases, samples, height, width, kernel]
         flat = seen.reshape(-1, seen.shape[-1])
         phases = (flat @ weight.reshape(len(weight), -1).T).reshape(*seen.shape[:-1], -1)
         top = phases.max(axis=0) if len(phases) > 1 else phases[0]
@@ -81,7 +73,7 @@ class Tape:
             return (gradient @ op.array(self.arrays, "weight")).reshape(x.shape)
         if isinstance(op, ops.Energy):
             count, height, width, channels = x.shape
-            spread = _grid(height, width).T @ (2 * gradient).reshape(count, -1, channels)
+            spread = ops.grid_matrix(height, width).T @ (2 * gradient).reshape(count, -1, channels)
             return spread.reshape(x.shape) * x
         if isinstance(op, ops.Goodness):
             return x * np.repeat(gradient * (2 * op.groups / x[0].size), x.shape[3] // op.groups, axis=1)[:, None, None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ffruntime.data import Samples
 from ffruntime.engines import choose_engine
-from ffruntime.errors import BundleError, DataError
+from ffruntime.errors import DataError
 from ffruntime.graph.network import Network
 from ffruntime.graph.ops import Conv, Linear
 from ffruntime.learn.candidate import in_float
@@ -35,8 +35,6 @@ def finetune(
     with nullcontext() if options.dry_run else locked(state):
         generation, bundle = state.live()
         scope = options.scope(bundle.network)
-        if "class.share" not in bundle.network.arrays:
-            raise BundleError(f"{state.export} lacks the statistics that learning needs. Train and export it again.")
         scratch = None if options.dry_run else state.root
         workshop = Workshop(choose_engine(bundle, engine), bundle, scratch, options.memory_bytes, progress)
         lesson = Lesson.of(workshop, read())

@@ -1,6 +1,5 @@
 """stream.npz: all that a forecaster has learned, in one file that is replaced whole."""
 
-import fcntl
 import io
 import json
 import logging
@@ -15,11 +14,11 @@ from ffruntime.errors import BundleError, OptionError
 from ffruntime.manifest import sha256
 from ffruntime.records import from_plain, to_plain
 from ffruntime.state import STREAM
+from ffruntime.store import claim_stream
 from ffruntime.stream.bookmarks import Bookmark
 from ffruntime.stream.online import Progress
 
 VERSION = 1
-LOCK = "stream.lock"
 
 log = logging.getLogger("ffedge")
 
@@ -45,16 +44,7 @@ class StateFile:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / STREAM
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._lock = (folder / LOCK).open("wb")
-        except OSError as error:
-            raise OptionError(f"Cannot write to {folder}: {error.strerror}. Give --state a writable folder.") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise OptionError(f"Another stream is using {folder}. Stop it, or give each its own --state.") from None
+        self._lock = claim_stream(folder)
         for draft in folder.glob(f".{STREAM}.*.tmp"):  # of a save that a power cut ended
             draft.unlink()
 
