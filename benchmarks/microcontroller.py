@@ -14,7 +14,7 @@ import ffexport
 import ffruntime
 import fftrain
 from ffboards import load_board
-from ffboards.emulate import Machine
+from ffboards.emulate import Machine, cross_compile
 from ffexport.c import emulate, footprint
 from ffruntime.data import load_samples
 from ffruntime.data.rows import read_rows
@@ -24,7 +24,7 @@ from fftrain.checkpoint import read_checkpoint
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT / "tests"))  # the tests' harness builds and drives the C
 
-from c_arm import CORES, emulated_scores, labels_from_qemu, whole_library  # noqa: E402
+from c_arm import CORES, emulated_scores, labels_from_qemu, sources  # noqa: E402
 from c_host import Builder  # noqa: E402
 from c_networks import expected  # noqa: E402
 
@@ -83,10 +83,12 @@ def cost(data, model, folder):
     network = read_checkpoint(model).int8()
     table("Core", "One pass", "Per MAC", "Early exit", "RAM", "of it stack", "Constants", "Code", "Code with learning")
     for board in map(load_board, CORES):
-        run, whole = emulate(network, board), Machine(whole_library(network, board), board).section_bytes[".text"]
+        run = emulate(network, board)
+        predicting = cross_compile(sources(network, board), board, ["ff_model_init", "ff_model_predict"])
+        code = Machine(predicting, board).section_bytes[".text"]
         once, early = run.instructions["one-pass"], run.instructions["early-exit"]
         per_mac = f"{once / network.segments('one-pass')[0].macs:.2f}"
-        row(board.core, once, per_mac, early, run.ram_bytes, run.stack_bytes, run.constant_bytes, run.code_bytes, whole)
+        row(board.core, once, per_mac, early, run.ram_bytes, run.stack_bytes, run.constant_bytes, code, run.code_bytes)
     sizes = footprint(network, load_board("nano33ble"))
     table("Level", "RAM with input and the bound on the stack")
     for level, size in ({"inference": sizes.ram_bytes} | sizes.learning_ram_bytes).items():

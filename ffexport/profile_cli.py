@@ -43,5 +43,5 @@ def main(
     else:
         profiling.print_profile(result)
         click.echo(harmless(f"Wrote {output}.") if output else "For every layer, mode and level: -o report.html")
-    if over := profiling.over_budget(result, max_flash, max_ram, max_latency):
+    if over := profiling.over_budget(result, max_flash, max_ram, max_latency, must_fit=bool(options["targets"])):
         raise click.ClickException("\n".join(map(harmless, over)))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ffboards import Board, board_names, load_board
 from ffboards.latency import estimate_ms_from_instructions
-from ffexport.c import Emulation, footprint
+from ffexport.c import Emulation
 from ffexport.profile_record import Latency, Target
 from ffexport.profile_target import fitting, timing
 from ffruntime import measure
@@ -20,7 +20,7 @@ from ffruntime.records import from_plain
 log = logging.getLogger("ffedge")
 
 
-def with_emulation(target: Target, run: Emulation, network: Network) -> Target:
+def with_emulation(target: Target, run: Emulation) -> Target:
     """Latency stays an estimate, but from instructions and no longer from MACs."""
 
     def latency(instructions: int) -> Latency | None:
@@ -36,7 +36,7 @@ def with_emulation(target: Target, run: Emulation, network: Network) -> Target:
     )
     return replace(
         target,
-        flash_bytes=run.flash_bytes + 2 * footprint(network, target.board).slot_bytes,
+        flash_bytes=run.flash_bytes,
         ram_bytes=run.ram_bytes,
         **timing(modes[ONE_PASS].get(target.engine), target.board),
         instructions=run.instructions[ONE_PASS],
@@ -70,7 +70,7 @@ def with_measurement(target: Target, record: Measurement) -> Target:
 
 
 def read_measurement(path: Path, network: Network, model_id: str) -> Measurement:
-    fix = f"Record it on the board with `python BUNDLE profile --json > {path.name}`."
+    fix = "Record it on the board, in a new file: `python BUNDLE profile --json > measured.json`."
     try:
         record = from_plain(Measurement, json.loads(path.read_bytes()))
     except (ValueError, RecursionError) as error:

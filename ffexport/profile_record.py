@@ -49,7 +49,7 @@ class Target:
 
     flash_bytes: int
     ram_bytes: int
-    training_ram_bytes: int | None  # of the most demanding level
+    training_ram_bytes: int | None  # of the most demanding level that fits
     fits: bool  # for inference
     latency_ms: float | None
     latency_range_ms: tuple[float, float] | None

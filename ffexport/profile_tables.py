@@ -95,6 +95,14 @@ def check_sentence(kind: str, check: Check) -> str:
     )
 
 
+def levels_sentence(target: Target) -> str:
+    kept, left_out = (
+        ", ".join(level for level, own in target.learning.items() if own.fits == fits) for fits in (True, False)
+    )
+    sentence = f"The library's levels of learning: {kept or 'none'}."
+    return f"{sentence} Left out, for want of flash or RAM: {left_out}." if left_out else sentence
+
+
 def latency_cell(latency: Latency | None) -> str | Cell:
     if latency is None:
         return NOTHING

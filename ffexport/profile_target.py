@@ -54,15 +54,17 @@ def fitting(
     flash: int, ram: int, learning: Mapping[str, int], board: Board, left_out: Collection[str] = ()
 ) -> dict[str, Any]:
     """The fields of a `Target` that follow from its sizes."""
+    fits = _within(flash, board.free_flash_bytes) and _within(ram, board.free_ram_bytes)
+    levels = {
+        level: Learning(size, fits and level not in left_out and _within(size, board.free_ram_bytes))
+        for level, size in learning.items()
+    }
     return {
         "flash_bytes": flash,
         "ram_bytes": ram,
-        "training_ram_bytes": max(learning.values(), default=None),
-        "fits": _within(flash, board.free_flash_bytes) and _within(ram, board.free_ram_bytes),
-        "learning": {
-            level: Learning(size, level not in left_out and _within(size, board.free_ram_bytes))
-            for level, size in learning.items()
-        },
+        "training_ram_bytes": max((level.ram_bytes for level in levels.values() if level.fits), default=None),
+        "fits": fits,
+        "learning": levels,
     }
 
 

@@ -45,7 +45,7 @@ def profile(
     result = profile_network(network, [*boards, *homes], Path(model).name)
     found = dict(result.targets)
     for board, run in _emulations(network, boards) if emulate else ():
-        found[board.name] = with_emulation(found[board.name], run, network)
+        found[board.name] = with_emulation(found[board.name], run)
     for board, record in zip(homes, records, strict=True):
         found[board.name] = with_measurement(found[board.name], record)
     return replace(result, targets=found)
@@ -67,10 +67,14 @@ def profile_network(network: Network, boards: Sequence[Board], title: str) -> Pr
     )
 
 
-def over_budget(result: Profile, flash: float | None, ram: float | None, latency_ms: float | None) -> list[str]:
+def over_budget(
+    result: Profile, flash: float | None, ram: float | None, latency_ms: float | None, must_fit: bool = False
+) -> list[str]:
     """A line for each broken budget. Latency is judged by the slow end of its range."""
     lines = []
     for name, target in result.targets.items():
+        if must_fit and not target.fits and (flash, ram, latency_ms) != (None, None, None):
+            lines.append(f"The model does not fit {name}. Use a smaller model, or a larger target.")
         slowest = target.latency_range_ms[1] if target.latency_range_ms else None
         for what, field, used, budget, units in (
             ("flash", "flash_bytes", target.flash_bytes, flash, BYTES),
@@ -101,6 +105,8 @@ def bundle_reports(network: Network, board: Board, title: str) -> dict[str, byte
 def print_summary(network: Network, board: Board) -> None:
     result = profile_network(network, [board], "")
     _print_tables(tables.layers_table(result), tables.targets_table(result))
+    if board.engines[0] == "ffmicro":
+        click.echo(tables.levels_sentence(result.targets[board.name]))
 
 
 def print_profile(result: Profile) -> None:
@@ -131,7 +137,10 @@ def _boards(targets: Sequence[str], precision: str) -> list[Board]:
 def _emulations(network: Network, boards: Sequence[Board]) -> list[tuple[Board, c.Emulation]]:
     able = [board for board in boards if board.zig_target and board.engines[0] == "ffmicro"]
     if not able:
-        raise OptionError("Only Cortex-M targets can be emulated, such as nano33ble. Add one, or leave out --emulate.")
+        raise OptionError(
+            "Only Cortex-M0+, M4, M7 and M33 targets can be emulated, such as nano33ble. Add one, or leave out "
+            "--emulate.\nA board file that changes `core` must also give its `zig_target` and `zig_cpu`."
+        )
     return [(board, c.emulate(network, board)) for board in able if c.footprint(network, board).fits]
 
 

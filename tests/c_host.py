@@ -102,10 +102,13 @@ class Host:
     def error(self, x, y, mode="one-pass"):
         return 100 * np.mean([self.predict(sample, mode).index != label for sample, label in zip(x, y, strict=True)])
 
+    def learn_stats_from(self, sample, samples):
+        return self._send("s", samples, data=sample.tobytes())[0]
+
     def learn_stats(self, x):
         """A whole round, and the status that ended it."""
         for count, sample in enumerate(x, 1):
-            status = self._send("s", len(x), data=sample.tobytes())[0]
+            status = self.learn_stats_from(sample, len(x))
             if status != "PENDING":
                 assert count in (1, len(x))
                 return status

@@ -54,7 +54,7 @@ def test_a_user_s_board_extends_a_target(tmp_path):
     [
         ("mhz = ", "is not TOML"),
         ("", "lacks kind, core"),
-        ('extends = "cortex-m4"', "lacks ram_bytes, flash_bytes"),
+        ('extends = "cortex-m4"', "lacks ram_kb, flash_kb, erase_kb, program_bytes"),
         ('extends = "../pico"', "does not exist"),
         ('extends = "pico"\nram = 3', "unknown key 'ram'"),
         ('extends = "pico"\nram_kb = "64"', "ram_kb cannot be '64'"),
@@ -63,6 +63,9 @@ def test_a_user_s_board_extends_a_target(tmp_path):
         ('extends = "pico"\nformats = ["zip"]', "'tflite' or 'onnx' or 'c'"),
         ('extends = "pico"\nformats = ["onnx"]', "no engine"),
         ('extends = "pico"\nram_kb = 32\nreserved_ram_kb = 32', "Lower reserved_ram_kb"),
+        ('extends = "pico"\nram_kb = 32', "32 KB of ram, and reserves 48 KB"),
+        ('extends = "pico"\nerase_kb = 0', "erase_kb cannot be 0"),
+        ('extends = "pico"\nprogram_bytes = 3', "not a whole number of program_bytes = 3"),
     ],
 )
 def test_a_bad_board_file_is_explained(tmp_path, text, message):

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -63,13 +64,16 @@ def test_a_firmware_boots_and_classifies(host_scores, tmp_path):
     assert labels_from_qemu(network, x, tmp_path) == wanted
 
 
+@pytest.mark.parametrize("learns", [True, False])
 @pytest.mark.parametrize("target", CORES)
-def test_the_footprint_bounds_what_emulation_measures(target):
+def test_the_footprint_bounds_what_emulation_measures(target, learns):
     network, board = random_network(7, "hinton")[0], load_board(target)
+    if not learns:
+        board = replace(board, ram_bytes=board.reserved_ram_bytes + footprint(network, board).ram_bytes)
     stated, measured = footprint(network, board), emulate(network, board)
     assert stated.arena_bytes - 4 < measured.arena_bytes <= stated.arena_bytes
     assert 0 < measured.ram_bytes <= stated.ram_bytes
-    assert 0 < measured.code_bytes <= stated.code_bytes
+    assert stated.flash_bytes - 4096 < measured.flash_bytes <= stated.flash_bytes
     assert 0.98 * measured.instructions["one-pass"] < sum(layer.instructions for layer in measured.layers)
     assert measured.instructions["one-pass"] < measured.instructions["multi-pass"]
     assert measured.instructions["early-exit"] < measured.instructions["multi-pass"]

@@ -163,7 +163,7 @@ def test_a_model_fits_to_the_byte_and_is_refused_beyond(memory, word):
     network, _ = random_network(0)
     inference = replace(BOARD, reserved_ram_bytes=BOARD.ram_bytes - footprint(network, BOARD).ram_bytes)
     start = inference if memory == "ram" else BOARD
-    needed = getattr(footprint(network, start), f"{memory}_bytes")
+    needed = getattr(footprint(network, inference), f"{memory}_bytes")
     board = replace(start, **{f"{memory}_bytes": needed + getattr(start, f"reserved_{memory}_bytes")})
     assert write_library(network, board, "model", "one")
     board = replace(board, **{f"{memory}_bytes": getattr(board, f"{memory}_bytes") - 1})

@@ -14,6 +14,7 @@ from c_networks import FORMS, random_network
 from ffboards import load_board
 from ffexport.c import footprint, write_library
 from ffexport.linux import model_files
+from ffruntime.graph.network import Exit
 
 pytest_plugins = ["c_fixtures"]
 
@@ -185,11 +186,41 @@ def test_foreign_damaged_and_oversized_states_are_ignored(plain, digits, reader)
         assert (first.load(), scores(first, x)) == ("OK", older)
 
 
-def test_a_level_that_the_board_cannot_hold_is_left_out(reader):
-    roomy = load_board("nano33ble")
-    sizes = footprint(reader, roomy)
-    board = replace(roomy, flash_bytes=roomy.reserved_flash_bytes + sizes.flash_bytes - 1)
-    assert (sizes.levels, footprint(reader, board).levels) == (("stats", "readout"), ("stats",))
-    assert footprint(reader, board).slot_bytes < sizes.slot_bytes
-    assert footprint(reader, replace(roomy, ram_bytes=roomy.reserved_ram_bytes + sizes.ram_bytes)).levels == ()
-    assert b"FFM_READOUT is left out" in write_library(reader, board, "model", "one")["src/ff_model.h"]
+def test_predict_answers_as_exported_until_a_round_has_passed(plain, digits, reader):
+    _, x, _ = digits
+    with plain.build(reader) as host:
+        exported, dim = scores(host, x), x[:200] // 4 + 60
+        host.init("stats")
+        for sample in dim[:-1]:
+            assert (host.learn_stats_from(sample, len(dim)), scores(host, x)) == ("PENDING", exported)
+        assert host.learn_stats_from(dim[-1], len(dim)) == "OK"
+        assert scores(host, x) != exported
+
+
+@pytest.mark.parametrize("level", ["stats", "readout"])
+def test_a_model_that_has_learned_takes_no_early_exit(plain, digits, reader, level):
+    _, x, y = digits
+    mode = reader.modes["one-pass"]
+    eager = replace(mode, exits=(Exit(1, ("layer1.scores",), 1.0), *mode.exits))
+    with plain.build(replace(reader, modes=reader.modes | {"early-exit": eager})) as host:
+        host.init("readout")
+        assert host.predict(x[0], "early-exit").layer == 1
+        host.learn_stats(x) if level == "stats" else host.learn_readout(x[:9], y[:9])
+        assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
+        assert host.predict(x[0], "early-exit").scores.tobytes() == host.predict(x[0]).scores.tobytes()
+
+
+def test_levels_are_left_out_one_by_one_as_flash_shrinks(plain, digits, reader, tmp_path):
+    board, path = load_board("nano33ble"), tmp_path / "board.toml"
+    least_ram = replace(board, ram_bytes=board.reserved_ram_bytes + footprint(reader, board).ram_bytes)
+    for levels in ("stats",), ():
+        flash = board.reserved_flash_bytes + footprint(reader, board).flash_bytes - 1
+        path.write_text(f'extends = "nano33ble"\nflash_bytes = {flash}')
+        board = load_board(str(path))
+        header = write_library(reader, board, "model", "one")["src/ff_model.h"]
+        assert footprint(reader, board).levels == levels
+        assert b"FFM_READOUT is left out" in header and b"learn_readout" not in header
+        assert (b"learn_stats" in header) == (b"_save" in header) == bool(levels)
+        with plain.build(reader, str(path)) as host:
+            assert host.error(*digits[1:]) < 10
+    assert footprint(reader, board).flash_bytes == footprint(reader, least_ram).flash_bytes

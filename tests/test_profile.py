@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -133,6 +134,20 @@ def test_a_budget_fails_just_below_the_figure(model, option, key, unit):
     assert f"over --max-{option}" in failed.stderr and json.loads(failed.stdout)
 
 
+def test_any_budget_fails_on_a_named_target_that_the_model_does_not_fit(model, tmp_path):
+    board = written(tmp_path, "tight.toml", 'extends = "pico"\nflash_kb = 130')
+    result = ffprofile(model, "--target", board, "--max-ram", "1MB", "--json")
+    assert result.exit_code == 1 and "does not fit tight" in result.stderr
+    assert not any(level["fits"] for level in json.loads(result.stdout)["targets"]["tight"]["learning"].values())
+
+
+def test_the_summary_of_an_export_names_the_levels(model, capsys):
+    network, board = fftrain.load(model).checkpoint.int8(), load_board("pico")
+    flash = board.reserved_flash_bytes + footprint(network, board).flash_bytes - 1
+    profiling.print_summary(network, replace(board, flash_bytes=flash))
+    assert "learning: stats. Left out, for want of flash or RAM: readout." in capsys.readouterr().out
+
+
 def test_a_latency_budget_fails_where_there_is_no_latency(model):
     result = ffprofile(model, "--target", "host", "--max-latency", "1s")
     assert result.exit_code == 1 and "--measured" in result.stderr
@@ -172,7 +187,10 @@ def test_emulation_gives_instructions_and_leaves_latency_an_estimate(model):
 def test_bad_input_gets_a_short_error(model, record, tmp_path):
     other = written(tmp_path, "other.json", json.dumps(record | {"model_id": "0"}))
     twin = written(tmp_path, "rpi.toml", 'extends = "rpi5"')
+    other_core = written(tmp_path, "m3.toml", 'extends = "pico"\ncore = "Cortex-M3"')
     for arguments, message in [
+        ((model, "--target", other_core, "--emulate"), "changes `core`"),
+        ((model, "--measured", written(tmp_path, "report.json", "{}")), "> measured.json"),
         ((tmp_path / "absent.pt",), "does not exist"),
         ((model, "--target", "rpi9"), "no target 'rpi9'"),
         ((model, "--target", "rpi", "--target", twin), "same name"),

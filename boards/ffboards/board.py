@@ -83,17 +83,33 @@ def load_board(name_or_path: str) -> Board:
     needed = [field.name for field in fields(Board) if field.default is MISSING] + [
         *REQUIRED.get(facts.get("kind", ""), ())
     ]
-    if missing := [key for key in needed if not facts.get(key)]:
+    if missing := [_key(name) for name in needed if name not in facts]:
         raise BoardError(
             f'{path} lacks {", ".join(missing)}. Add them, or start from a target with `extends = "pico"`.'
         )
+    if empty := [_key(name) for name in needed if not facts[name]]:
+        raise BoardError(f"In {path}, {empty[0]} cannot be 0 or empty. Give the board's own value.")
     board = Board(**facts)
     if not board.engines:
         raise BoardError(f"{path} has no engine for its formats. Use {' or '.join(map(repr, ENGINES[board.kind]))}.")
-    for memory, free in ("ram", board.free_ram_bytes), ("flash", board.free_flash_bytes):
-        if free is not None and free <= 0:
-            raise BoardError(f"{path} reserves all of its {memory} for the application. Lower reserved_{memory}_kb.")
+    if board.is_microcontroller and board.erase_bytes % board.program_bytes:
+        raise BoardError(
+            f"In {path}, a sector of {board.erase_bytes} bytes is not a whole number of program_bytes = "
+            f"{board.program_bytes}. Give the flash's write unit, such as 4, 8 or 256."
+        )
+    for memory in "ram", "flash":
+        total, reserved = getattr(board, f"{memory}_bytes"), getattr(board, f"reserved_{memory}_bytes")
+        if 0 < total <= reserved:
+            raise BoardError(
+                f"{path} has {total / 1024:g} KB of {memory}, and reserves {reserved / 1024:g} KB for the application "
+                f"(inherited, unless the file sets it). Lower reserved_{memory}_kb."
+            )
     return board
+
+
+def _key(name: str) -> str:
+    """A field as board files usually spell it."""
+    return name if name == "program_bytes" else name.replace("_bytes", "_kb")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -105,6 +121,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise BoardError(f"{path} is not TOML: {error}. Correct it.") from None
     inherited = _read(_parent(table.pop("extends"), path)) if "extends" in table else {}
     own = dict(_fact(key, value, path) for key, value in table.items())
+    if "core" in own and own["core"] != inherited.get("core") and "zig_cpu" not in own:
+        inherited["zig_target"] = ""  # or the parent's core would be emulated in its place
     return {**inherited, **own, "sources": own.get("sources", ()) + inherited.get("sources", ())}
 
 

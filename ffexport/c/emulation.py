@@ -1,5 +1,6 @@
 """Build a network's C library for a board's core and run it in an emulator, for counts that need no board."""
 
+import re
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -29,11 +30,12 @@ class LayerRun:
 
 @dataclass(frozen=True)
 class Emulation:
-    """Of a firmware that only predicts, built by zig's clang with -Os."""
+    """Of the whole library, built by zig's clang with -Os. RAM and instructions are those of inference."""
 
     instructions: dict[str, int]  # by mode; for early exit, the mean over the validation data's exits
     code_bytes: int  # with what it takes from libm and the compiler's runtime
     constant_bytes: int
+    slot_bytes: int
     arena_bytes: int  # up to the last byte that any mode wrote
     input_bytes: int
     stack_bytes: int
@@ -41,7 +43,7 @@ class Emulation:
 
     @property
     def flash_bytes(self) -> int:
-        return self.code_bytes + self.constant_bytes
+        return self.code_bytes + self.constant_bytes + 2 * self.slot_bytes
 
     @property
     def ram_bytes(self) -> int:
@@ -55,9 +57,10 @@ def emulate(network: Network, board: Board) -> Emulation:
         raise FFError(
             f"Emulation needs {error.name}. Install the emulate extra: pip install 'ffedge[emulate]'."
         ) from None
-    source = checked_source(_never_stopping(network), board)
+    source, sizes = checked_source(_never_stopping(network), board)
+    files = render(source, sizes, PREFIX, "", SOURCES)
     try:
-        firmware = cross_compile(render(source, PREFIX, "", SOURCES), board, [f"{PREFIX}_init", f"{PREFIX}_predict"])
+        firmware = cross_compile(files, board, re.findall(r"ffm_status (\w+)", files[f"src/{PREFIX}.h"].decode()))
     except BoardError as error:
         raise OptionError(f"{error} Or leave out --emulate.") from None
     machine, size, sample = (
@@ -93,6 +96,7 @@ def emulate(network: Network, board: Board) -> Emulation:
         instructions,
         code_bytes=machine.section_bytes[".text"],
         constant_bytes=machine.section_bytes[".rodata"],
+        slot_bytes=sizes.slot_bytes,
         arena_bytes=len(machine.read(arena, size).rstrip(PAINT)),
         input_bytes=len(sample),
         stack_bytes=max(stretch.stack_bytes for run in runs.values() for _, stretch in run),

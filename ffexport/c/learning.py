@@ -14,7 +14,7 @@ from ffruntime.learn import guards, stats
 from ffruntime.learn.descent import readouts_of
 from ffruntime.learn.memory import READOUT, STATS
 
-HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES, MOMENTS_BYTES = 28, 36, 12, 8
+HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES, MOMENTS_BYTES = 32, 36, 12, 8
 # Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.
 RECOLOURED_BYTES, WIDEST_COVARIANCE = 6144, 32
 

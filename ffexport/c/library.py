@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from ffboards import Board
-from ffexport.c.sizes import check_fit, measure
+from ffexport.c.sizes import Footprint, check_fit, fit
 from ffexport.c.source import Source
 from ffexport.c.syntax import initializer, prefix_for, string
 from ffexport.c.vectors import make_vector
@@ -39,12 +39,12 @@ SOURCES = {"src/{prefix}.h": "model.h", "src/{prefix}.c": "model.c", "src/ffmicr
 
 def write_library(network: Network, board: Board, name: str, model_id: str) -> dict[str, bytes]:
     """Every file by its path in the bundle. `name` may be any text: the C prefix is made from it."""
-    source = checked_source(network, board)
-    check_fit(network, measure(source))
-    return render(source, prefix_for(name), model_id, SOURCES | EXTRAS)
+    source, sizes = checked_source(network, board)
+    check_fit(network, sizes)
+    return render(source, sizes, prefix_for(name), model_id, SOURCES | EXTRAS)
 
 
-def checked_source(network: Network, board: Board) -> Source:
+def checked_source(network: Network, board: Board) -> tuple[Source, Footprint]:
     if network.precision == "float":
         raise OptionError("The C library computes in int8, and this model is float. Leave out --precision float.")
     for op in network.ops:
@@ -52,12 +52,12 @@ def checked_source(network: Network, board: Board) -> Source:
             weight = np.abs(op.array(network.arrays, "weight"), dtype=np.int64)
             if 255 * weight.sum(axis=(1, 2, 3)).max() + 2 * LARGEST_BIAS >= 2**31:
                 raise OptionError(f"{op.output} sums {weight[0].size:,} inputs, too many for 32 bits. Pool before it.")
-    return Source(network, board)
+    return fit(network, board)
 
 
-def render(source: Source, prefix: str, model_id: str, pages: Mapping[str, str]) -> dict[str, bytes]:
+def render(source: Source, sizes: Footprint, prefix: str, model_id: str, pages: Mapping[str, str]) -> dict[str, bytes]:
     """The kernels' files, and the pages filled in."""
-    network, sizes = source.network, measure(source)
+    network = source.network
     kernels = {file.name: file for file in resources.files("ffmicro").iterdir() if file.name.endswith((".c", ".h"))}
     files = {f"src/ffmicro/{name}": kernels[name].read_bytes() for name in sorted(kernels)}
     headers = b"".join(content for path, content in files.items() if path.endswith(".h")).decode()

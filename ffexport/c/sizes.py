@@ -1,7 +1,7 @@
 """What a network takes on a microcontroller, worked out without a compiler, and whether it fits."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ffboards import Board, board_names, load_board
 from ffexport.c.source import INFERENCE, Source
@@ -59,38 +59,48 @@ def footprint(network: Network, board: Board) -> Footprint:
     """A float network is sized as the int8 one that it would become."""
     if network.precision == "float":
         network = quantize(network, dict.fromkeys(int8_tensors(network), (-1.0, 1.0)))
-    return measure(Source(network, board))
+    return fit(network, board)[1]
 
 
-def measure(source: Source) -> Footprint:
-    flash, sample, board = source.flash_by_layer(), source.network.preprocessing, source.board
-    layers = tuple(
-        LayerFootprint(flash[number], max(schedule.live_bytes(number) for schedule in source.schedules.values()))
-        for number in range(1, len(source.network.layers) + 1)
-    )
-    input_bytes = math.prod(sample.shape) * (1 if sample.dtype == "uint8" else 4)
+def fit(network: Network, board: Board) -> tuple[Source, Footprint]:
+    """The library with as many levels of learning as the board can hold, down to none."""
+    source = Source(network, board)
     ram = {
-        level: size + input_bytes + LEARNING_STACK_BYTES
+        level: size + _input_bytes(network) + LEARNING_STACK_BYTES
         for level, size in source.arena_bytes.items()
         if level != INFERENCE
     }
     levels = tuple(level for level in ram if ram[level] <= (board.free_ram_bytes or 0))
-    code = KERNEL_CODE_BYTES + LEARNING_CODE_BYTES * bool(ram) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
-    sizes = Footprint(
+    for count in range(len(levels), 0, -1):
+        if (sizes := _measure(source, levels[:count], ram)).fits:
+            return source, sizes
+    source = Source(network, board, learns=False)
+    return source, _measure(source, (), ram)
+
+
+def _input_bytes(network: Network) -> int:
+    return math.prod(network.preprocessing.shape) * (1 if network.preprocessing.dtype == "uint8" else 4)
+
+
+def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Footprint:
+    flash, board = source.flash_by_layer(), source.board
+    layers = tuple(
+        LayerFootprint(flash[number], max(schedule.live_bytes(number) for schedule in source.schedules.values()))
+        for number in range(1, len(source.network.layers) + 1)
+    )
+    code = KERNEL_CODE_BYTES + LEARNING_CODE_BYTES * bool(levels) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
+    return Footprint(
         constant_bytes=flash.total(),
         code_bytes=code + CALL_CODE_BYTES * sum(len(program.steps) for program in source.programs.values()),
         slot_bytes=source.slot_bytes(levels),
         arena_bytes=source.arena_bytes[INFERENCE],
-        input_bytes=input_bytes,
+        input_bytes=_input_bytes(source.network),
         stack_bytes=STACK_BYTES,
         learning_ram_bytes=ram,
         levels=levels,
         layers=layers,
         board=board,
     )
-    if sizes.fits_flash or len(levels) < 2:
-        return sizes
-    return replace(sizes, levels=levels[:1], slot_bytes=source.slot_bytes(levels[:1]))
 
 
 def check_fit(network: Network, sizes: Footprint) -> None:
@@ -102,7 +112,6 @@ def check_fit(network: Network, sizes: Footprint) -> None:
         free, reserved = board.free_ram_bytes, board.reserved_ram_bytes
     else:
         need, shares = f"{_show(sizes.flash_bytes)} of flash", [layer.flash_bytes for layer in sizes.layers]
-        need += f" ({_show(2 * sizes.slot_bytes)} of it to save what it learns)" if sizes.slot_bytes else ""
         free, reserved = board.free_flash_bytes, board.reserved_flash_bytes
     chips = [chip for chip in map(load_board, board_names()) if chip.is_microcontroller]
     roomier = ", ".join(chip.name for chip in chips if footprint(network, chip).fits) or "rpi"

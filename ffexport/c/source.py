@@ -20,13 +20,15 @@ LEVELS = (INFERENCE, STATS, READOUT, STREAM)
 
 
 class Source:
-    def __init__(self, network: Network, board: Board) -> None:
+    def __init__(self, network: Network, board: Board, learns: bool = True) -> None:
         self.network, self.board = network, board
         self.schedules = {mode: schedule_mode(network, mode) for mode in network.modes}
         self.arena_bytes = {INFERENCE: max(schedule.arena_bytes for schedule in self.schedules.values())}
         self.programs = {_function(mode): schedule for mode, schedule in self.schedules.items()}
         learner = Forecasting if network.task.horizon else Learning if can_learn(network) else None
-        self.learning = learner(network, self.arena_bytes[INFERENCE], board.program_bytes) if learner else None
+        self.learning = (
+            learner(network, self.arena_bytes[INFERENCE], board.program_bytes) if learner and learns else None
+        )
         translator = Translator(self.learning.offsets if self.learning else {})
         if self.learning:
             self.programs["learning_pass"] = self.learning.schedule

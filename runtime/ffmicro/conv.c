@@ -131,7 +131,9 @@ void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *
     int32_t *largest = scratch, *sums = largest + even; /* [filters] and [filters][2 lanes] */
     int16_t *lanes = (int16_t *)(sums + 2 * even);
     int8_t *cell = output;
-    const ffm_channel *learned = model->state && op->learned ? (void *)(model->state + op->learned) : NULL;
+    /* Until a round of `stats` has passed its check, only the round itself sees its changes. */
+    const int adapted = op->learned && model->state && (model->watch || ffm_header_of(model)->adapted);
+    const ffm_channel *learned = adapted ? (void *)(model->state + op->learned) : NULL;
     const ffm_channel *channels = learned && learned->shift ? learned : op->channels;
     const int8_t *weights = op->weights;
     if (channels == learned && op->learned_weights) weights = (const int8_t *)model->state + op->learned_weights;

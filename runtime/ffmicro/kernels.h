@@ -89,6 +89,7 @@ typedef struct {
 typedef struct {
     uint32_t crc, magic, model[2], sequence, bytes;
     uint32_t samples; /* that the readouts have learned from */
+    uint32_t adapted; /* whether a round of `stats` has passed its check */
 } ffm_header;
 
 /* How `stats` looks into one convolution: at its input, or at the sums of each pooled position. */
@@ -115,6 +116,10 @@ float ffm_get(const ffm_tensor *tensor, const void *data, int32_t i);
 static inline int32_t ffm_size(const ffm_tensor *tensor) { return tensor->height * tensor->width * tensor->channels; }
 
 static inline ffm_header *ffm_header_of(const ffm_model *model) { return (void *)model->state; }
+
+static inline int ffm_has_learned(const ffm_model *model) {
+    return model->state && (ffm_header_of(model)->adapted || ffm_header_of(model)->samples);
+}
 
 static inline ffm_correction ffm_correction_of(const ffm_model *model, const ffm_linear_op *op) {
     float *power = (float *)(void *)(model->state + op->learned), *bias = power + 2 + ffm_size(&op->input);

@@ -33,6 +33,8 @@ ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void 
                        ffm_result *result) {
     if (!model || model->network != network) return FFM_BAD_ARGUMENT;
     if ((unsigned)mode >= FFM_MODES || !network->modes[mode]) return FFM_UNSUPPORTED;
+    /* The exits' thresholds hold for the exported weights and the training data, and a chip cannot tune them again. */
+    if (mode == FFM_EARLY_EXIT && ffm_has_learned(model)) mode = FFM_ONE_PASS;
     return ffm_run(network->modes[mode], model, input, result);
 }
 

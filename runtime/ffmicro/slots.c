@@ -69,7 +69,10 @@ ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *f
                    start = slot * slots->slot_bytes;
     const uint32_t chunk = (CHUNK_BYTES + slots->program_bytes - 1) / slots->program_bytes * slots->program_bytes;
 
-    *state = (ffm_header){0, MAGIC, {slots->model[0], slots->model[1]}, old.sequence + 1, bytes, state->samples};
+    state->magic = MAGIC;
+    state->model[0] = slots->model[0], state->model[1] = slots->model[1];
+    state->sequence = old.sequence + 1;
+    state->bytes = bytes;
     state->crc = crc_of_state(state, bytes);
     for (uint32_t at = 0; at < bytes; at += slots->erase_bytes) {
         if (flash->erase(flash->context, start + at, slots->erase_bytes)) return FFM_FLASH_ERROR;

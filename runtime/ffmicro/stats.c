@@ -60,11 +60,6 @@ static void finish_stage(const ffm_learning *learning, ffm_model *model, const o
     for (uint8_t *at = seen->scratch; at < model->work + model->network->arena_bytes[FFM_STATS]; at++) *at = 0;
 }
 
-static int is_fresh(const ffm_learning *learning, const ffm_model *model) {
-    const ffm_channel *first = (void *)(model->state + learning->stages[0].op->learned);
-    return !first->shift && !ffm_header_of(model)->samples;
-}
-
 /* Mean confidence falls when the samples were of too few classes, and stays low when the change is too great.
  * The two means are of different samples, so a fall must also exceed their standard error. */
 static int is_sound(const ffm_learning *learning, const ffm_tally *tally, int32_t samples) {
@@ -82,7 +77,7 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     ffm_tally *tally = ffm_tally_of(model);
     const int32_t last = learning->stage_count, length = samples / (last + 1);
     if (length < FEWEST_PER_STAGE || (tally->seen && samples != tally->samples)) return FFM_BAD_ARGUMENT;
-    if (!tally->seen && !is_fresh(learning, model)) return FFM_NOT_FRESH;
+    if (ffm_has_learned(model)) return FFM_NOT_FRESH;
 
     const int32_t index = tally->seen / length;
     observer seen = {{NULL, NULL, NULL}, NULL, tally, model->state + model->network->state_bytes[FFM_STATS]};
@@ -108,7 +103,8 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     if (tally->seen < samples) return FFM_PENDING;
 
     tally->seen = 0;
-    if (is_sound(learning, tally, length)) return FFM_OK;
+    ffm_header_of(model)->adapted = (uint32_t)is_sound(learning, tally, length);
+    if (ffm_has_learned(model)) return FFM_OK;
     ffm_forget(model);
     return FFM_REJECTED;
 }

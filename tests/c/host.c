@@ -90,8 +90,10 @@ static ffm_status serve(int32_t command, int32_t a, int32_t b, const void *data)
 #ifdef FF_MODEL_LABELS
     case 's':
         return ff_model_learn_stats(&model, data, a);
+#ifdef FF_MODEL_ARENA_BYTES_READOUT
     case 'r':
         return ff_model_learn_readout(&model, data, a);
+#endif
 #elif defined(FF_MODEL_ARENA_BYTES_STREAM)
     case 't':
         return with_result(ff_model_step(&model, a ? data : NULL, &result), &result);
