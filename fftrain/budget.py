@@ -10,16 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from ffruntime.errors import OptionError
+from ffruntime.graph.calibrate import Covariance
 from ffruntime.graph.network import ONE_PASS, Network, tensor_name
-from ffruntime.graph.ops import Conv, Linear
+from ffruntime.graph.ops import Conv
 from ffruntime.graph.quantize import int8_tensors
+from ffruntime.learn.memory import can_learn
+from ffruntime.stream.layers import MOST_FEATURES
+from ffruntime.stream.mixture import FEWEST_CHANGES
 from ffruntime.units import BYTES, COUNTS, show
 from fftrain.rules.base import Rule
 from fftrain.settings import Request
 from fftrain.spec import LayerSpec, parse_spec
 
-CODE_BYTES, SECTOR_BYTES, STACK_BYTES = 17 * 1024, 4096, 1024
-BYTES_PER_CHANNEL = 24  # bias, multiplier, shift and statistics
+# These follow the C writer, which cannot be imported from here. The tests hold the bounds against its sizes.
+INFERENCE_CODE_BYTES, LEARNING_CODE_BYTES, CALL_BYTES, STRUCT_BYTES = 9216, 6144, 28, 64
+SECTOR_BYTES, PAGE_BYTES, STACK_BYTES = 4096, 256, 1024
+RECOLOURED_BYTES, WIDEST_COVARIANCE = 6144, 32
+FILTER_FEATURES, FILTER_BYTES = 48, 36 << 10
 WIDTH_FACTORS = np.geomspace(4, 1 / 16, 49)
 
 
@@ -64,13 +71,66 @@ def _widths(layers: tuple[LayerSpec, ...]) -> Iterator[str]:
 
 
 def _flash(network: Network) -> int:
-    """Constants, code, and two slots for what the chip learns."""
+    """What inference takes, and for learning: code, constants, and two slots for its state."""
+    task, depth = network.task, len(network.layers)
+    in_float = {op.output for op in network.ops if not isinstance(op, Conv)}
+    floats = sum(array.nbytes for name, array in network.arrays.items() if name.rpartition(".")[0] in in_float)
     kernels = [op.array(network.arrays, "weight") for op in network.ops if isinstance(op, Conv)]
-    channels = BYTES_PER_CHANNEL * sum(map(len, kernels))
-    floats = sum(array.nbytes for array in network.arrays.values()) - sum(kernel.nbytes for kernel in kernels)
-    readouts = sum(op.array(network.arrays, "weight").nbytes for op in network.ops if isinstance(op, Linear))
-    slot = -(-(readouts + channels + 512) // SECTOR_BYTES) * SECTOR_BYTES
-    return sum(len(kernel) * (kernel[0].size + 7) for kernel in kernels) + channels + floats + CODE_BYTES + 2 * slot
+    filters = sum(_packed(kernel) + 12 * len(kernel) + STRUCT_BYTES for kernel in kernels)
+    labels = sum(len(label.encode(errors="backslashreplace")) + 5 for label in task.labels)
+    # Training will choose the exits. At most, early exit has one per layer, and each sums every layer.
+    programs, exits = (4, depth + 3) if task.classifies else (2, 2)
+    answers = exits * (3 * (STRUCT_BYTES + CALL_BYTES) + 24 * depth + 8 * task.outputs)
+    operations = len(network.ops) * (STRUCT_BYTES + programs * CALL_BYTES)
+    inference = INFERENCE_CODE_BYTES + floats + filters + labels + answers + operations + 4 * STRUCT_BYTES
+    if not (task.horizon or can_learn(network)):
+        return inference
+    constants, state = _forecasting(network) if task.horizon else _learning(network)
+    return inference + LEARNING_CODE_BYTES + constants + 2 * _round_up(state + STRUCT_BYTES, SECTOR_BYTES)
+
+
+def _learning(network: Network) -> tuple[int, int]:
+    """The constants and the state of `stats` and `readout`."""
+    graph, constants, recoloured, channels = network.graph(()), 0, 0, 0
+    for op in network.ops:
+        if isinstance(op, Conv) and network.task.classifies:
+            kernel = op.array(network.arrays, "weight")
+            side = kernel[0].size if kernel[0].size <= WIDEST_COVARIANCE else kernel.shape[-1]
+            channels += len(kernel)
+            small = 1 < side <= WIDEST_COVARIANCE and recoloured + _packed(kernel) <= RECOLOURED_BYTES
+            if small and Covariance.suits(op, graph):
+                constants, recoloured = constants + 4 * side**2 + STRUCT_BYTES, recoloured + _packed(kernel)
+    corrections = sum(2 * weight.size + 4 * sum(weight.shape) + 12 for weight in _readouts(network))
+    return constants + 8 * channels, 12 * channels + recoloured + PAGE_BYTES + corrections
+
+
+def _forecasting(network: Network) -> tuple[int, int]:
+    """The constants and the state of two linear Kalman filters, and one on the narrowest layer."""
+    (_, rows, columns), horizon = network.preprocessing.shape, network.task.horizon
+    widths = [w.shape[1] if w.shape[1] <= MOST_FEATURES else horizon for w in _readouts(network)]
+    largest = 1 + min(columns, MOST_FEATURES) + max(min(rows - 1, MOST_FEATURES), max(widths) + FEWEST_CHANGES)
+    saved = ram = 0
+    for own in 0, min(widths), 0:
+        wanted = max(FILTER_FEATURES, own + 1 + min(columns, FILTER_FEATURES) + FEWEST_CHANGES)
+        size = min(wanted, own + columns + rows, largest)
+        start = 4 * horizon * size + 2 * size * (size + 1)
+        if not ram or ram + start + 8 * horizon * size <= FILTER_BYTES:
+            saved, ram = saved + start, ram + start + 8 * horizon * size
+    return saved + 20 * columns + 3 * STRUCT_BYTES, saved + 20 * columns + STRUCT_BYTES
+
+
+def _readouts(network: Network) -> list[np.ndarray]:
+    """Those of every layer, since training has yet to choose among them."""
+    return [op.array(network.arrays, "weight") for op in network.ops if op.output.endswith(".scores")]
+
+
+def _packed(kernel: np.ndarray) -> int:
+    """Filters are stored in pairs, and padded to a multiple of 8 weights."""
+    return _round_up(len(kernel), 2) * _round_up(kernel[0].size, 8)
+
+
+def _round_up(size: int, unit: int) -> int:
+    return size + -size % unit
 
 
 def _ram(network: Network) -> int:
