@@ -39,68 +39,45 @@ def paper(one_pass: tuple[float, float], multi_pass: tuple[float, float]) -> dic
     return {"one-pass": one_pass, "multi-pass": multi_pass}
 
 
-def hinton(name: str, data: str, published: Any, model: str, epochs: int, **options: Any) -> dict[str, Run]:
-    """Our recipe, and the method as published on the same network."""
-    common = {"rule": "hinton", "model": model, "batch_size": 500}
-    return {
-        name: Run(data, {**common, "epochs": epochs, **options}, published),
-        f"{name}-as-published": Run(data, {**common, "epochs": 8, "recipe": "paper"}, published),
-    }
+def hinton(data: str, model: str, epochs: int, published: Any, recipe: str = "ours", **rule_options: Any) -> Run:
+    options = {"rule": "hinton", "model": model, "epochs": epochs, "recipe": recipe, "rule_options": rule_options}
+    return Run(data, {"batch_size": 500 if data == "cifar10" else 250, **options}, published)
 
 
-def cifar(model: str, epochs: int, published: Any = None, **options: Any) -> Run:
-    return Run("cifar10", {"model": model, "epochs": epochs, "batch_size": 500, **options}, published or {})
+def cifar(model: str, epochs: int, published: Any, **options: Any) -> Run:
+    return Run("cifar10", {"model": model, "epochs": epochs, "batch_size": 500, **options}, published)
 
 
-CONTRAST = {"contrast": True}
-CIFAR_CONV = paper((20.5, 44.3), (44.8, 48.3))
+MNIST_DENSE, MNIST_CONV = paper((8.6, 8.0), (7.3, 7.2)), paper((4.5, 4.4), (4.9, 5.0))
+CIFAR_DENSE, CIFAR_CONV = paper((39.2, 39.3), (41.1, 41.2)), paper((20.5, 44.3), (44.8, 48.3))
 FF_TINY, FF_SMALL = paper((15.3, 24.4), (17.9, 24.1)), paper((12.3, 23.4), (14.8, 23.1))
 FF_MEDIUM, FF_OPTIMAL = paper((8.0, 21.5), (10.1, 20.7)), paper((2.0, 19.6), (2.4, 19.3))
 FF_DEEP = paper((1.2, 18.8), (1.8, 18.2))
 
 TABLES = {
     "hinton": {
-        **hinton("mnist-dense", "mnist", paper((8.6, 8.0), (7.3, 7.2)), "d500,d500,d500", 8),
-        **hinton("mnist-conv", "mnist", paper((4.5, 4.4), (4.9, 5.0)), "16p,32p,64p,d256", 6),
-        **hinton(
-            "cifar10-dense",
-            "cifar10",
-            paper((39.2, 39.3), (41.1, 41.2)),
-            "d1000,d1000,d1000",
-            60,
-            rule_options={"negatives": 4, **CONTRAST},
-        ),
-        **hinton("cifar10-conv", "cifar10", CIFAR_CONV, "64p,128p,256p,256,d512", 40, rule_options=CONTRAST),
-        "cifar10-conv-chunk-2": Run(
-            "cifar10",
-            {
-                "rule": "hinton",
-                "model": "64p,128p,256p,256,d512",
-                "epochs": 20,
-                "chunk": 2,
-                "batch_size": 500,
-                "rule_options": CONTRAST,
-            },
-            CIFAR_CONV,
-        ),
+        "mnist-dense": hinton("mnist", "d500,d500,d500", 15, MNIST_DENSE, negatives=4),
+        "mnist-dense-as-published": hinton("mnist", "d500,d500,d500", 15, MNIST_DENSE, "paper"),
+        "mnist-conv": hinton("mnist", "16p,32p,64p,d256", 12, MNIST_CONV),
+        "cifar10-dense": hinton("cifar10", "d1000,d1000,d1000", 30, CIFAR_DENSE, negatives=4, contrast=True),
+        "cifar10-conv": hinton("cifar10", "64p,128p,256p,256,d512", 25, CIFAR_CONV, contrast=True),
     },
     "group": {
-        "paper-tiny": cifar("paper-tiny", 80, FF_TINY),
-        "paper-tiny-as-published": cifar("paper-tiny", 20, FF_TINY, recipe="paper"),
-        "paper-small": cifar("paper-small", 30, FF_SMALL),
-        "paper-medium": cifar("paper-medium", 30, FF_MEDIUM),
-        "paper-optimal": cifar("paper-optimal", 30, FF_OPTIMAL),
-        "paper-deep": cifar("paper-deep", 30, FF_DEEP),
+        "paper-tiny": cifar("paper-tiny", 60, FF_TINY),
+        "paper-tiny-as-published": cifar("paper-tiny", 10, FF_TINY, recipe="paper"),
+        "paper-small": cifar("paper-small", 12, FF_SMALL),
+        "paper-medium": cifar("paper-medium", 12, FF_MEDIUM),
+        "paper-optimal": cifar("paper-optimal", 12, FF_OPTIMAL),
+        "paper-deep": cifar("paper-deep", 10, FF_DEEP),
     },
     "energy": {
-        "tiny-5-epochs": cifar("tiny", 5, FF_TINY, batch_size=250),
-        "tiny": cifar("tiny", 60, FF_TINY),
-        "tiny-chunk-1": cifar("tiny", 60, FF_TINY, chunk=1),
-        "tiny-backprop": cifar("tiny", 60, FF_TINY, rule="backprop"),
+        "tiny": cifar("tiny", 5, FF_TINY, batch_size=250),
+        "tiny-chunk-1": cifar("tiny", 5, FF_TINY, batch_size=250, chunk=1),
+        "tiny-backprop": cifar("tiny", 5, FF_TINY, batch_size=250, rule="backprop"),
         "small": cifar("small", 100, FF_SMALL),
-        "medium": cifar("medium", 80, FF_MEDIUM),
-        "large": cifar("large", 60, FF_OPTIMAL),
-        "deep": cifar("deep", 40, FF_DEEP),
+        "medium": cifar("medium", 60, FF_MEDIUM),
+        "large": cifar("large", 40, FF_OPTIMAL),
+        "deep": cifar("deep", 25, FF_DEEP),
     },
 }
 

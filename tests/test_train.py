@@ -13,9 +13,11 @@ import fftrain
 from ffboards import load_board
 from ffexport.c import footprint
 from fftrain.augment import Augmentation, mirroring_keeps_labels
+from fftrain.budget import needs_of
 from fftrain.checkpoint import read_checkpoint
 from fftrain.cli import main
 from fftrain.loop import Trainer
+from fftrain.rules.registry import build_rule
 
 QUICK = ("--model", "8,12p,16", "--epochs", 3, "--device", "cpu")
 
@@ -122,7 +124,7 @@ def test_the_papers_recipe_turns_our_additions_off(cli, data):
     options = ("--rule", "hinton", "--recipe", "paper", "--rule-option", "threshold=2")
     settings = cli.json(main, data, *QUICK, *options)["settings"]
     assert (settings["optimizer"], settings["shift"], settings["flip"]) == ("adamw", [0, 0], False)
-    assert settings["rule_options"].items() >= {"threshold": 2, "overlay": "pixels", "norm": "length"}.items()
+    assert settings["rule_options"].items() >= {"threshold": 2, "overlay": "pattern", "norm": "length"}.items()
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,9 @@ def test_the_papers_recipe_turns_our_additions_off(cli, data):
         (("--rule", "hinton", "--rule-option", "overlay=dots"), "pattern"),
         (("--rule", "hinton", "--rule-option", "threshold=high"), "threshold"),
         (("--chunk", 3), "1 or 2"),
-        (("--epochs", 0), "above 0"),
+        (("--epochs", 0), "1 or more"),
+        (("--report", "data.npz"), "report.html"),
+        (("--report", "same.html", "-o", "same.html"), "would replace"),
         (("--device", "abacus"), "--device cpu"),
         (("-o", "."), "is a folder"),
         (("-o", "data.npz/model.pt"), "Cannot write"),
@@ -156,6 +160,24 @@ def test_a_budget_picks_a_network_that_nearly_fills_it(cli, option, limit, size)
     assert (
         size / 2 < {"--max-flash": sizes.flash_bytes, "--max-ram": sizes.ram_bytes, "--max-macs": macs}[option] <= size
     )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"predict": "kind", "rule": rule} for rule in ("energy", "group", "hinton", "mfan", "backprop")),
+        {"forecast": "a", "horizon": 10, "model": "d32,d16"},
+    ],
+)
+def test_a_budgets_sizes_bound_those_of_the_c_library(options):
+    rows = np.c_[np.random.default_rng(0).normal(size=(1500, 3)), np.arange(1500) // 100 % 3]
+    np.savetxt("rows.csv", rows, "%f,%f,%f,k%d", header="a,b,c,kind", comments="")
+    checkpoint = fftrain.fit("rows.csv", **{"window": 32, "epochs": 1, "model": "24k5p,24k5p,36", **options}).checkpoint
+    network = checkpoint.int8()
+    sizes = footprint(network, load_board("pico"))
+    needs = needs_of(build_rule(checkpoint.summary.settings, network.preprocessing, network.task))
+    assert sizes.flash_bytes <= needs.max_flash < 1.5 * sizes.flash_bytes
+    assert sizes.ram_bytes <= needs.max_ram
 
 
 @pytest.mark.parametrize("rule", ["energy", "hinton", "backprop"])
