@@ -195,6 +195,41 @@ def test_bad_data_never_wrecks_a_model(rule, own_bundle, digits):
     assert error(model, digits.test.x, digits.test.y) == before
 
 
+@pytest.mark.parametrize("labelled", [False, True])
+def test_unrelated_data_is_declined(model, labelled):
+    random, y = np.random.default_rng(0), np.arange(400) % 10
+    slopes = random.normal(size=(400, 4)) + 0.55 * random.normal(size=(10, 4))[y]  # a little can be learned
+    down, across = np.mgrid[-1:1:8j, -1:1:8j]
+    x = 128 + 40 * np.tensordot(slopes, [down, across, down * across, down**2 - across**2], 1)
+    update = model.finetune(x.clip(0, 255).astype(np.uint8), y if labelled else None)
+    assert not update.kept and "meant for this model" in update.reason
+
+
+def test_a_model_that_makes_no_mistake_is_not_told_to_find_more_samples(model, taught):
+    x, y = dimmed(taught[0]), taught[1]
+    assert model.finetune(x, y).kept
+    sure = [r.index == label and r.confidence > 0.9 for r, label in zip(model.predict_batch(x), y, strict=True)]
+    update = model.finetune(x[sure], y[sure])
+    assert not update.kept and "already gets all" in update.reason
+
+
+@pytest.mark.parametrize(("layers", "changed"), [(3, (3,)), ("2-3", (2, 3)), (np.array([2, 3]), (2, 3))])
+def test_python_takes_layers_as_the_command_does(model, taught, layers, changed):
+    assert model.finetune(lowered(taught[0][:60]), taught[1][:60], level="layers", layers=layers).layers == changed
+    for bad in 0, 2.5, "last":
+        with pytest.raises(ffruntime.OptionError, match="layer"):
+            model.finetune(*taught, layers=bad)
+
+
+def test_labels_under_another_name_stop_learning_but_not_predicting(cli, own_bundle, taught, tmp_path):
+    bundle, data = own_bundle(), tmp_path / "data.npz"
+    np.savez(data, x=dimmed(taught[0]), labels=taught[1], rate=8)
+    assert "has 'labels' with one entry" in cli.error(ffrun, "finetune", bundle, data)
+    assert cli(ffrun, "predict", bundle, data).exit_code == 0
+    np.savez(data, x=dimmed(taught[0]), names=np.arange(10), rate=8)
+    assert cli.json(ffrun, "finetune", bundle, data)["kept"]
+
+
 def test_a_hundred_small_updates_do_no_harm(own_bundle, digits):
     model, random = ffruntime.load(own_bundle("hinton-dense")), np.random.default_rng(0)
     x = np.concatenate(

@@ -79,3 +79,11 @@ def test_smoothing_rides_over_a_short_intrusion(model):
 def test_bad_streams_and_options_are_refused(model, content, options, message):
     with pytest.raises(ffruntime.FFError, match=message):
         list(listen(model, io.BytesIO(content), **options))
+
+
+@pytest.mark.parametrize(
+    ("source", "fix"), [(np.zeros(9, np.int16), "BytesIO"), (io.StringIO("text"), "binary"), ("take.pcm", "BUNDLE -")]
+)
+def test_other_sources_are_told_the_way_in(model, source, fix):
+    with pytest.raises(ffruntime.DataError, match=fix):
+        list(listen(model, source))

@@ -243,3 +243,14 @@ def test_a_running_predictor_keeps_its_generation_until_it_reloads(engine, bundl
     assert {result.index for result in [model.predict(x[0]), *model.predict_batch(x)]} == {1}
     assert model.reload() and not model.reload()
     assert {result.index for result in [model.predict(x[0]), *model.predict_batch(x)]} == {8}
+
+
+def test_a_state_folder_that_is_not_there_is_warned_of(cli, bundle, dim, tmp_path):
+    data, state = tmp_path / "data.npz", ("--state", tmp_path / "learned")
+    np.savez(data, x=dim[:4], y=np.arange(4))
+    for command, *arguments in ["predict", data], ["eval", data], ["profile", "--runs", 1], ["status"]:
+        result = cli(ffrun, command, bundle, *arguments, *state)
+        assert result.exit_code == 0 and "no state folder" in result.stderr
+    assert not cli(ffrun, "status", bundle).stderr
+    assert not cli(ffrun, "finetune", bundle, data, *state).stderr
+    assert not cli(ffrun, "status", bundle, *state).stderr

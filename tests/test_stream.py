@@ -3,6 +3,7 @@
 import functools
 import tempfile
 from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -213,6 +214,13 @@ def test_a_jump_in_time_restarts_the_window_and_keeps_the_weights(jump):
     assert "restarts" in forecasts[300].problem
     assert [index for index in range(WINDOW, 400) if forecasts[index].values is None] == list(range(300, 299 + WINDOW))
     assert rmse(forecasts[:340], rows[:340], 299 + WINDOW) < 0.3 * rmse(run(rows[300:340]), rows[300:340], WINDOW - 1)
+
+
+def test_a_time_is_seconds_or_a_datetime():
+    times = [datetime(2024, 3, 1) + timedelta(minutes=minute) for minute in (0, 1, 2, 3, 4, 14)]
+    assert "jumped by 600 s" in run(series(6), times=times)[-1].problem
+    with pytest.raises(DataError, match="seconds, a datetime"):
+        run(series(1), times=["noon"])
 
 
 def test_jitter_and_coarse_clocks_are_no_gaps():

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shlex
 import signal
 import subprocess
 import sys
@@ -77,11 +78,47 @@ def test_earlier_files_are_remembered(stream, tmp_path):
     assert [len(stream(path)[0]) for path in paths * 2] == [50, 50, 50, 0, 0, 0]
 
 
-def test_a_half_written_last_line_is_not_learned_again(stream, tmp_path):
-    text = write(tmp_path / "log.csv", ROWS[:100]).read_text()
-    (tmp_path / "log.csv").write_text(text[:-4])
-    stream(tmp_path / "log.csv")
-    assert len(stream(write(tmp_path / "log.csv", ROWS))[0]) == 100
+def timed(path, start=0, stop=None, step=1):
+    return write(path, np.column_stack([np.arange(200), ROWS])[start:stop:step], "t,level,lead")
+
+
+@pytest.mark.parametrize("update", ["kalman", "paper"])
+@pytest.mark.parametrize("cut", [1, 6, 12, 21])
+def test_an_unfinished_last_line_is_answered_and_learned_once_it_is_whole(stream, bundle, tmp_path, update, cut):
+    path, options = tmp_path / "log.csv", ("--time", "t", "--update", update)
+    whole = stream(timed(path), *options, state="whole")[0]
+    path.write_text(timed(path, stop=100).read_text()[:-cut])
+    first = stream(path, *options)[0]
+    assert len(first) == 100 and first[-1]["forecast"]
+    assert cut > 1 or first == whole[:100]
+    with ffruntime.Forecaster(bundle, tmp_path / "python", update) as forecaster:
+        list(forecaster.follow(path, "t"))
+        assert [forecast.values.tolist() for _, forecast in forecaster.follow(timed(path), "t")] == forecasts(
+            whole[99:]
+        )
+    assert stream(path, *options)[0] == whole[99:]
+
+
+def test_a_last_line_that_stays_unfinished_is_no_gap(stream, tmp_path):
+    path = timed(tmp_path / "a.csv", stop=100)
+    path.write_text(path.read_text().rstrip())
+    stream(path, "--time", "t")
+    assert all(forecasts(stream(timed(tmp_path / "b.csv", start=100), "--time", "t")[0]))
+
+
+def test_a_log_with_its_newest_row_first_is_refused(cli, bundle, tmp_path):
+    path, options = timed(tmp_path / "log.csv", start=199, step=-1), ("--time", "t", "--state", tmp_path)
+    assert "newest row first" in cli.error(main, "stream", bundle, path, *options)
+    assert not (tmp_path / "stream.npz").exists()
+    piped = cli(main, "stream", bundle, "-", *options, input=path.read_text())
+    assert piped.exit_code == 1 and "newest row first" in piped.stderr
+
+
+def test_the_rollback_that_status_suggests_works(stream, cli, bundle, tmp_path):
+    stream(write(tmp_path / "log.csv", ROWS[:20]), state="my state")
+    suggested = cli(main, "status", bundle, "--state", tmp_path / "my state").stdout.split("`")[1]
+    assert cli(main, *shlex.split(suggested)[1:]).exit_code == 0
+    assert not (tmp_path / "my state/stream.npz").exists()
 
 
 def test_new_rows_that_look_like_old_ones_are_learned(stream, tmp_path):
@@ -195,6 +232,22 @@ def test_a_table_gets_a_prediction_per_row(stream, tmp_path):
     assert [line["label"] for line in lines] == ["low", "high", None, None, "high"]
     assert "line 4: 'kind' is 'c'" in errors
     assert "line 5: 'size' is empty" in errors
+
+
+def test_each_target_gets_its_own_rmse(cli, tmp_path):
+    x = np.random.default_rng(0).uniform(-1, 1, 100)
+    path = write(tmp_path / "t.csv", np.column_stack([x, x, 1000 * x]), "x,small,large")
+    model = export(path, tmp_path, predict=("small", "large"), epochs=1)
+    result = cli.json(main, "eval", model, path)
+    small, large = (result["rmse_by_target"][name] for name in ("small", "large"))
+    assert large > 50 * small and np.hypot(small, large) / np.sqrt(2) == pytest.approx(result["rmse"])
+    assert f"{small:.5g}" in cli(main, "eval", model, path).stdout
+
+
+def test_a_column_of_dates_cannot_be_forecast(tmp_path):
+    (tmp_path / "t.csv").write_text("when,level\n" + "".join(f"2024-03-01 10:{n:02},{n}\n" for n in range(60)))
+    with pytest.raises(ffruntime.DataError, match="use a column of numbers"):
+        fftrain.fit(tmp_path / "t.csv", forecast="when")
 
 
 def test_a_sensor_window_gets_a_prediction_per_row(stream, tmp_path):

@@ -26,6 +26,7 @@ class Evaluation:
     recall: Optional[dict[str, Optional[float]]] = None
     confusion: Optional[list[list[int]]] = None  # [true][predicted], in the order of `recall`
     rmse: Optional[float] = None
+    rmse_by_target: Optional[dict[str, float]] = None  # if there are several, since their units may differ
 
 
 def evaluate(model: Model, samples: Samples) -> Evaluation:
@@ -40,7 +41,9 @@ def evaluate(model: Model, samples: Samples) -> Evaluation:
     cost = (len(results), model.mode, model.engine, mean_macs, {str(layer): int(stops[layer]) for layer in layers})
     error = error_of(scores, samples.y)
     if not model.task.classifies:
-        return Evaluation(*cost, rmse=error)
+        y, targets = samples.y, model.task.targets
+        each = {name: error_of(scores[:, i], y[:, i]) for i, name in enumerate(targets)} if len(targets) > 1 else None
+        return Evaluation(*cost, rmse=error, rmse_by_target=each)
     confusion = confusion_of(scores, samples.y).tolist()
     recall = {
         label: 100 * row[i] / sum(row) if sum(row) else None

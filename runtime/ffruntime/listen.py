@@ -1,5 +1,6 @@
 """Slide a sound classifier over a long recording, or over PCM as it arrives."""
 
+import io
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -50,7 +51,14 @@ def listen(
     if rate is not None and not 1000 <= rate <= limits.SOUND_RATE:
         raise OptionError(f"The rate cannot be {rate} Hz. Use 1,000 to {limits.SOUND_RATE:,} Hz.")
     if isinstance(source, (str, Path)):
+        if Path(source).suffix.lower() in (".pcm", ".raw"):
+            raise DataError(f"{source} is raw PCM. Pipe it in: `ffrun stream BUNDLE - --rate HZ < FILE`.")
         blocks = wav.read_blocks(Path(source), sound.rate)
+    elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise DataError(
+            f"Cannot listen to a {type(source).__name__}. Give a path or a binary stream; "
+            "for an array of int16, io.BytesIO(array.tobytes())."
+        )
     else:
         blocks = wav.resample(_read_pcm(source), rate or sound.rate, sound.rate)
     recent: deque[np.ndarray] = deque(maxlen=smoothing or SMOOTHING)

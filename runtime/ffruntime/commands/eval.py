@@ -35,6 +35,8 @@ def command(bundle: Path, data: str, as_json: bool, **options: Any) -> None:
             ["label", "samples", "recall"],
             [[label, count, f"{recall:.1f}%"] for (label, recall), count in rows if count],
         )
+    if result.rmse_by_target:
+        print_table(["target", "RMSE"], [[name, f"{rmse:.5g}"] for name, rmse in result.rmse_by_target.items()])
     figure = f"Error {result.error:.2f}%" if model.task.classifies else f"RMSE {result.rmse:.5g}"
     cost = f"{result.mode} on {result.engine}, {show(result.mean_macs, COUNTS)} MACs a sample"
     click.echo(f"{figure} on {result.samples:,} samples ({cost}).")

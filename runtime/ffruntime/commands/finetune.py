@@ -9,11 +9,11 @@ from typing import Any, Optional
 
 import click
 
-from ffruntime.commands import bundle_argument, engine_option, state_option
+from ffruntime.commands import bundle_argument, engine_option, new_state_option
 from ffruntime.console import Command, Quantity, harmless, json_option, print_json, print_table
 from ffruntime.data import load_samples
 from ffruntime.learn.memory import LEVELS
-from ffruntime.learn.options import Options, parse_layers
+from ffruntime.learn.options import Options
 from ffruntime.learn.update import finetune
 from ffruntime.manifest import read_manifest
 from ffruntime.records import to_plain
@@ -38,12 +38,11 @@ from ffruntime.units import BYTES
 @click.option("--dry-run", is_flag=True, help="Do the work and report, but keep nothing.")
 @click.option("--force", is_flag=True, help="Keep the update even if the checks advise against it.")
 @engine_option
-@state_option
+@new_state_option
 @json_option
 def command(
     bundle: Path,
     data: str,
-    layers: Optional[str],
     engine: Optional[str],
     state: Optional[Path],
     as_json: bool,
@@ -53,7 +52,7 @@ def command(
 
     An update that is declined leaves the model as it was, gives the reason, and is not an error.
     """
-    manifest, asked = read_manifest(bundle), Options(layers=None if layers is None else parse_layers(layers), **options)
+    manifest, asked = read_manifest(bundle), Options(**options)
     read = partial(load_samples, data, manifest.preprocessing, manifest.task, split="train")
     with _progress_bar() as progress:
         update = finetune(State(bundle, state), read, asked, engine, progress)

@@ -1,5 +1,6 @@
 """ffrun status"""
 
+import shlex
 from pathlib import Path
 from typing import Optional
 
@@ -30,7 +31,8 @@ def command(bundle: Path, state: Optional[Path], as_json: bool) -> None:
     lines += [f"  {file}" for file in status.files if str(Path(file).parent) == status.folder]
     lines.append(f"  {Path(status.folder, 'layers')}/")
     if status.stream:
-        lines.append(f"What the stream has learned is in {status.stream}. `ffrun rollback --to 0` removes it.")
+        words = shlex.join(map(str, [bundle, "--to", 0, *(["--state", state] if state else [])]))
+        lines.append(f"What the stream has learned is in {status.stream}. `ffrun rollback {words}` removes it.")
     lines += [
         f"Set aside, since another export learned it: {folder}. It can be deleted." for folder in status.set_aside
     ]

@@ -9,7 +9,7 @@ from typing import Any, Optional, Union
 import click
 import numpy as np
 
-from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option
+from ffruntime.commands import bundle_argument, engine_option, mode_option, new_state_option, warn_if_absent
 from ffruntime.console import Command, Quantity, harmless, json_option, print_json
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import check_mode
@@ -43,7 +43,7 @@ Line = tuple[dict[str, Any], str]  # as JSON, and as text
 @click.option("--min-confidence", type=click.FloatRange(0, 1), metavar="P", help="Below it, give no label.")
 @mode_option
 @engine_option
-@state_option
+@new_state_option
 @json_option
 def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json: bool, **options: Any) -> None:
     """Answer at once for each row of a CSV file or pipe, or for each window of a sound.
@@ -68,6 +68,7 @@ def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json
             finally:
                 _summarize(forecaster.rmse())
         return
+    warn_if_absent(state)
     model = Model(
         bundle, mode, options.pop("engine", None), min_confidence=options.pop("min_confidence", 0), state=state
     )

@@ -61,20 +61,28 @@ def read_npz(path: Path, split: str) -> Optional[Raw]:
             pairs.append((next(iter(members)), ""))
         for x, y in pairs:
             if x in members:
-                labels = _read_npy(archive.open(members[y])) if y in members else None
-                return Raw(_read_npy(archive.open(members[x])), labels)
+                samples = _read_npy(archive.open(members[x]))
+                if y in members:
+                    return Raw(samples, _read_npy(archive.open(members[y])))
+                others = [name for key, name in members.items() if key not in (x, "x_test", "y_test")]
+                shapes = {name[:-4]: _read_header(archive.open(name))[0] for name in others if name.endswith(".npy")}
+                return Raw(samples, unread=tuple(name for name in shapes if shapes[name][:1] == samples.shape[:1]))
         if not members.keys() & {"x", "x_train", "x_test"} and len(members) != 1:
             raise DataError(f"it holds {quoted(members) or 'nothing'}. Save it with np.savez(path, x=..., y=...).")
     return None
 
 
-def _read_npy(stream: Any) -> np.ndarray:
-    """Reads the header first, so that a huge array goes to disk or is refused before memory is spent on it."""
+def _read_header(stream: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
     formats = np.lib.format
     read_header = (
         formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
     )
-    shape, fortran_order, dtype = read_header(stream)
+    return read_header(stream)
+
+
+def _read_npy(stream: Any) -> np.ndarray:
+    """Reads the header first, so that a huge array goes to disk or is refused before memory is spent on it."""
+    shape, fortran_order, dtype = _read_header(stream)
     if dtype.hasobject:
         raise DataError("it holds Python objects, which are never unpickled. Save numbers, and text as y.astype(str).")
     if not shape:

@@ -128,7 +128,7 @@ class Times:
         except ValueError:
             moment = self._spelled(cell)
         self.dated = True
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+        return seconds_of(moment)
 
     def settle(self, cells: Iterable[str]) -> None:
         """Look ahead for a date that tells whether the day or the month comes first."""
@@ -165,6 +165,10 @@ class Times:
         if self.day_first is None and moments[True] != moments[False]:
             raise Ambiguous(f"is {cell!r}, which could have the day or the month first. Write dates as 2024-01-31")
         return moments[self.day_first is not False]
+
+
+def seconds_of(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 
 def _is_compact_date(cell: str) -> bool:

@@ -12,6 +12,8 @@ from ffruntime.data.sheet import Sheet, first_rows, is_total, open_sheet, whole_
 from ffruntime.errors import DataError
 from ffruntime.preprocess import quoted
 
+BACKWARD_STEPS = 3  # with none forward before them, they show a log whose newest row is first
+
 
 class Row(NamedTuple):
     """`values` is float64, with NaN for each cell that cannot be read, and None for a torn line. `time` is seconds."""
@@ -20,6 +22,7 @@ class Row(NamedTuple):
     values: Optional[np.ndarray]
     time: Optional[float] = None
     problem: Optional[str] = None
+    unfinished: bool = False  # no line break ends it, so its writer may have more to add
 
 
 class RowReader:
@@ -73,14 +76,19 @@ class RowReader:
 def read_rows(source: Union[Path, TextIO], columns: Sequence[str], time: Optional[str] = None) -> Iterator[Row]:
     """A Row for every line of data, as soon as it has arrived. Blank lines and repeats of the header give none.
 
-    Once one row has been read whole, nothing in the text ends the loop.
+    Once one row has been read whole, nothing in the text ends the loop, unless time runs backwards from the start.
     """
     with open_sheet(source, [*columns, time] if time else columns) as sheet:
         reader = RowReader(sheet, columns, time, Path(source) if isinstance(source, (str, Path)) else None)
+        times: list[float] = []  # the first few that differ
         for line, cells in sheet:
             values, seconds, problem = reader.read(line, cells)
             if is_total(cells):
                 values, problem = None, "it is a total, not a reading"
             if problem is None:
                 reader.strict = False
-            yield Row(line, None if values is None else np.array(values), seconds, problem)
+            if seconds is not None and len(times) <= BACKWARD_STEPS and seconds not in times[-1:]:
+                times.append(seconds)
+                if (np.diff(times) < 0).sum() == BACKWARD_STEPS:
+                    raise DataError(f"{sheet.name} has its newest row first. Sort it by time, oldest first.")
+            yield Row(line, None if values is None else np.array(values), seconds, problem, sheet.unfinished)

@@ -86,3 +86,4 @@ class Raw:
     y: Any = None
     names: tuple[str, ...] = ()
     groups: Optional[np.ndarray] = None
+    unread: tuple[str, ...] = ()  # without `y`, the arrays of an .npz that could be labels

@@ -30,6 +30,7 @@ class Sheet:
     def __init__(self, stream: TextIO, name: str, columns: Sequence[str], decimal: Optional[str] = None) -> None:
         self.stream, self.name = stream, name
         self.line = 0
+        self.unfinished = False  # whether the text ends within the latest row, with no line break
         self.header: list[str] = []
         self.delimiter = ","
         self.wanted = list(columns)
@@ -53,6 +54,7 @@ class Sheet:
         width, names = len(self.header), [name_key(name) for name in self.header]
         while text := self._next_line():
             line = self.line
+            self.unfinished = not text.endswith("\n") and len(text) < limits.LINE_CHARACTERS
             cells = self._quoted_row(text) if '"' in text else text.rstrip("\r\n").split(self.delimiter)
             if not _FIGURE.match(cells[0]):
                 blank = not "".join(cells).strip() and (width > 1 or '"' not in text)

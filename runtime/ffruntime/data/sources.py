@@ -10,7 +10,7 @@ import numpy as np
 from ffruntime.data import archives, arrays, builtin, folders, labels
 from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples
 from ffruntime.errors import DataError, OptionError
-from ffruntime.preprocess import Preprocessing
+from ffruntime.preprocess import Preprocessing, quoted
 from ffruntime.task import Task
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".log", ".dat"}
@@ -45,6 +45,11 @@ def load_samples(
     raw = _read_split(source, split) or _read_split(source, "train")
     if raw is None:
         raise DataError(f"{source} has only a test split, and nothing learns from that. Pass data to train on.")
+    if split == "train" and raw.unread:
+        raise DataError(
+            f"{source} has no labels in `y`, but has {quoted(raw.unread)} with one entry per sample. "
+            "Save labels as y (y_train beside x_train), or save x alone to learn without them."
+        )
     return _samples(raw, preprocessing, task)
 
 

@@ -86,7 +86,8 @@ def read_table(path: Path, columns: Columns, decimal: Optional[str] = None) -> T
     table = Table(path, values.finish(), texts, np.array(lines), problems, sheet.numbers)
     for name, readings in zip(columns.numbers, table.values.T) if problems else ():
         if np.isnan(readings).all():
-            raise DataError(f"{path}, {problems[0]}. No row has a number for {quoted([name])}: fill the column in.")
+            fix = "fill the column in" if problems[0].endswith("is empty") else "use a column of numbers"
+            raise DataError(f"{path}, {problems[0]}. No row has a number for {quoted([name])}: {fix}.")
     return replace(table, times=np.array(clock.seconds), in_seconds=clock.in_seconds()) if clock else table
 
 

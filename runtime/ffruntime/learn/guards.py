@@ -19,7 +19,10 @@ LEAST_VARIETY = 0.05
 LEAST_COVERAGE = 0.7  # of the classes, by their share in training
 EXCESS_MISTAKES = 0.25
 CONFIDENCE_DROP = 0.08  # real shifts lose less than this to `stats`, and a single class far more
-LEAST_CONFIDENCE = 0.62  # from guessing at 0 to that of training at 1
+# These three run from guessing at 0 to the figure of training at 1. Unrelated data stays below them.
+LEAST_CONFIDENCE = 0.55
+FAIR_CONFIDENCE = 0.62  # with the update's own rise counted twice
+LEAST_ACCURACY = 0.3
 LEAST_GAIN = 0.01
 LEAST_WEIGHT = 0.05
 LEAST_SHORTFALL = 0.005
@@ -85,8 +88,12 @@ def against_unlabelled(situation: Situation, after: Trial, export: Network) -> O
     if now < was - CONFIDENCE_DROP:
         return f"Confidence would fall from {was:.2f} to {now:.2f}, as when few classes are present. Give a mix."
     guess = 1 / export.task.outputs
-    if now + max(now - was, 0) - guess < LEAST_CONFIDENCE * (usual - guess):
-        return f"Confidence would be {now:.2f}, against {usual:.2f} in training: the change is too great. Give labels."
+    span = usual - guess
+    if now - guess < max(LEAST_CONFIDENCE * span, FAIR_CONFIDENCE * span - max(now - was, 0)):
+        return (
+            f"Confidence would be {now:.2f}, against {usual:.2f} in training: the change is too great. "
+            "Check that the data is meant for this model, and give labels."
+        )
     return None
 
 
@@ -100,7 +107,7 @@ def against_labels(unlearned: Trial, export: Network) -> Optional[str]:
     return "The model is as sure of these samples as it was in training, and the labels disagree. Check the labels."
 
 
-def against_labelled(situation: Situation, after: Trial) -> Optional[str]:
+def against_labelled(situation: Situation, after: Trial, export: Network) -> Optional[str]:
     before = situation.before
     if not _beats_chance(after):
         return "Even after learning, the answers match the labels little better than chance. Check the labels."
@@ -108,7 +115,16 @@ def against_labelled(situation: Situation, after: Trial) -> Optional[str]:
         return None
     gain = after.gain_over(before, 0 if situation.is_new else situation.caution)
     if not after.levels or gain < least_gain(before):
+        if before.error == 0:
+            return "The model already gets all of these right, and nothing that was tried does clearly better."
         return "Nothing that was tried does clearly better on held-out samples. More samples may help."
+    if export.task.classifies and not only_mistakes(before):
+        chance, usual = _chance(after), export.modes[ONE_PASS].error
+        if 1 - after.wrong.mean() - chance < LEAST_ACCURACY * (1 - usual / 100 - chance):
+            return (
+                f"Even after learning, the error would be {after.error:.0f}%, against {usual:.1f}% in training and "
+                f"{100 * (1 - chance):.0f}% by chance. Check that the data and labels are meant for this model."
+            )
     if not situation.changed and before.network.task.classifies:
         fixed, broken = int((before.wrong & ~after.wrong).sum()), int((after.wrong & ~before.wrong).sum())
         if fixed - broken <= 2 * math.sqrt(fixed + broken):
@@ -161,10 +177,16 @@ def _is_noise(lesson: Lesson) -> bool:
     return bool(x.shape[1] * correlations.var() < 1.15 + 2 / math.sqrt(len(correlations)))
 
 
+def _chance(trial: Trial) -> float:
+    """The share of a classifier's answers that would be right in any order."""
+    assert trial.y is not None
+    return float(trial.predicted_mix @ mix_of(trial.network, trial.y))
+
+
 def _beats_chance(trial: Trial) -> bool:
     assert trial.y is not None
     if not trial.network.task.classifies:
         return bool(np.square(trial.answers - trial.y).mean() < 0.9 * trial.y.var(axis=0).mean())
-    count, chance = len(trial.y), float(trial.predicted_mix @ mix_of(trial.network, trial.y))
+    count, chance = len(trial.y), _chance(trial)
     margin = min(3.5, math.sqrt(count) / 2) * math.sqrt(chance * (1 - chance) / count)
     return bool(1 - trial.wrong.mean() > chance + margin)

@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Optional, Union
 
@@ -23,7 +23,7 @@ log = logging.getLogger("ffedge")
 @dataclass(frozen=True)
 class Options:
     level: Union[str, Sequence[str], None] = None  # one or several; by default, whichever validate best
-    layers: Optional[Sequence[int]] = None  # counting from 1
+    layers: Union[int, str, Sequence[int], None] = None  # counting from 1, or text such as "1,3-5"
     memory: Union[float, str, None] = None  # bytes, or text such as "2MB"
     dry_run: bool = False
     force: bool = False  # keep the update whatever the checks say
@@ -31,6 +31,13 @@ class Options:
     @property
     def levels(self) -> tuple[str, ...]:
         return (self.level,) if isinstance(self.level, str) else tuple(self.level or ())
+
+    @property
+    def picked(self) -> tuple[int, ...]:
+        if self.layers is None:
+            return ()
+        parts = self.layers if isinstance(self.layers, Iterable) and not isinstance(self.layers, str) else [self.layers]
+        return tuple(number for part in parts for number in _parse_layers(str(part)))
 
     @property
     def memory_bytes(self) -> Optional[float]:
@@ -44,15 +51,15 @@ class Options:
             )
         for level in set(self.levels) - set(LEVELS):
             raise OptionError(f"There is no level {level!r}. Use {' or '.join(LEVELS)}.")
-        for number in set(self.layers or ()) - set(every):
+        for number in set(self.picked or ()) - set(every):
             raise OptionError(f"There is no layer {number!r}. This model has the layers 1 to {len(every)}.")
-        asked = tuple(sorted(set(self.layers or every)))
+        asked = tuple(sorted(set(self.picked or every)))
         last = network.modes[ONE_PASS].exits[-1].layer
         readouts = sorted(readouts_of(network).values())
         wanted = {
             STATS: asked,
             READOUT: tuple(number for number in asked if number in readouts),
-            LAYERS: tuple(number for number in asked if self.layers or number > last - DEEPEST),
+            LAYERS: tuple(number for number in asked if self.picked or number > last - DEEPEST),
         }
         if READOUT in self.levels and not wanted[READOUT]:
             raise OptionError(f"None of these layers has a readout. Pick from {', '.join(map(str, readouts))}.")
@@ -66,13 +73,13 @@ class Options:
                 size, number = max((needs[level][n - 1], n) for n in numbers)
                 needed = show(1.005 * size, BYTES)  # rounded up, so that the figure is enough
                 cause = f"The level {level} needs {needed} for layer {number}, and --memory gives {show(cap, BYTES)}."
-                if not any(fitting.values()) or (self.levels and (self.layers or not fitting[level])):
+                if not any(fitting.values()) or (self.levels and (self.picked or not fitting[level])):
                     raise OptionError(f"{cause} Raise it, or pick other layers with --layers.")
                 log.warning("%s Leaving out what does not fit.", cause)
         return {level: numbers for level, numbers in fitting.items() if numbers}
 
 
-def parse_layers(text: str) -> tuple[int, ...]:
+def _parse_layers(text: str) -> tuple[int, ...]:
     """`1,3-5` is the layers 1, 3, 4 and 5."""
     spans = [re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part) for part in text.split(",")]
     runs = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else () for span in spans]

@@ -54,7 +54,7 @@ class Search:
         elif force or not (objection := guards.against_labels(best, self.export)):
             best, pace = self._best_with_gradients(best)
             self.workshop.progress(1.0)
-            objection = guards.against_labelled(situation, best)
+            objection = guards.against_labelled(situation, best, self.export)
         if objection and not force:
             return Outcome(objection, before, best, pace, self.tried)
         network = retuned(best, self.export, situation.weight_of_labels)
@@ -64,7 +64,7 @@ class Search:
     @property
     def _may_start_again(self) -> bool:
         """Whether the device has left the conditions that it adapted to, so that the export may be the better start."""
-        return has_adapted(self.live) and not self.situation.seen and STATS in self.scope and not self.options.layers
+        return has_adapted(self.live) and not self.situation.seen and STATS in self.scope and not self.options.picked
 
     @property
     def _has_returned(self) -> bool:

@@ -4,6 +4,7 @@ import logging
 import signal
 import threading
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from time import monotonic
@@ -19,6 +20,7 @@ from ffruntime.stream.saved import Identity, Record, StateFile
 
 SAVE_EVERY = 60.0  # seconds
 MOST_BOOKMARKS = 64
+CHECKED_ROWS = 200
 
 log = logging.getLogger("ffedge")
 
@@ -51,7 +53,7 @@ class Forecaster(Online):
         self._reading = Reading()
         self._saved_at, self._saved_rows = monotonic(), self.progress.rows
 
-    def step(self, row: Any, time: Optional[float] = None) -> Forecast:
+    def step(self, row: Any, time: Union[float, datetime, None] = None) -> Forecast:
         if self._file.closed:
             raise OptionError("This forecaster is closed. Make a new one, which continues from its state.")
         with self._signals:
@@ -66,10 +68,12 @@ class Forecaster(Online):
     def follow(self, source: Union[str, Path, TextIO], time: Optional[str] = None) -> Iterator[tuple[int, Forecast]]:
         """The line number and forecast of each row of a CSV file or pipe, less a file's rows that were learned before.
 
-        `time` names a column of times.
+        `time` names a column of times. A file's last line is not learned until a line break ends it.
         """
         source = Path(source) if isinstance(source, str) else source
         rereadable = isinstance(source, Path) and source.is_file()
+        if rereadable and time:  # a file in the wrong order is refused before any of it is learned
+            list(islice(read_rows(source, self.columns, time), CHECKED_ROWS))
         known, self._reading, reading = self._all_bookmarks(), Reading(), Reading()
         self._bookmarks = known
         learned, bookmark = find_place(read_rows(source, self.columns, time), known) if rereadable else (0, None)
@@ -82,10 +86,13 @@ class Forecaster(Online):
             self._bookmarks, self._reading = [other for other in known if other != bookmark], reading
         for row in rows:
             with self._signals:  # held until the caller has dealt with the forecast, so that a restart loses none
-                if rereadable:
+                unfinished = rereadable and row.unfinished
+                if rereadable and not unfinished:
                     reading.add(row)
-                forecast = self.step(row.values, row.time)
+                forecast = (self._preview if unfinished else self.step)(row.values, row.time)
                 yield row.line, forecast._replace(problem=_both(row.problem, forecast)) if row.problem else forecast
+            if unfinished:  # the rest of the line, if it has come meanwhile, is no row
+                break
 
     def save(self) -> None:
         self._saved_at = monotonic()

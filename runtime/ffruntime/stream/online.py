@@ -1,12 +1,16 @@
 """A forecaster in memory: a row goes in, a forecast comes out, and it learns from values that have arrived."""
 
 import math
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
+from datetime import datetime
+from numbers import Real
 from typing import Any, NamedTuple, Optional, Union
 
 import numpy as np
 
-from ffruntime.data.cells import LARGEST
+from ffruntime.data.cells import LARGEST, seconds_of
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.network import Network
 from ffruntime.preprocess import quoted
@@ -65,13 +69,13 @@ class Online:
         self.arrays = {"history": self._history, "forecasts": self._forecasts, "errors": self._errors}
         self.arrays |= self.learner.arrays
 
-    def step(self, row: Any, time: Optional[float] = None) -> Forecast:
+    def step(self, row: Any, time: Union[float, datetime, None] = None) -> Forecast:
         """Learn from a row, and forecast the rows after it.
 
         `row` is a number, a number for each of `columns`, or a mapping by their names. None and NaN are missing
-        values. `time` is in seconds, and need only be given if a gap should restart the window.
+        values. `time` is seconds or a datetime, and need only be given if a gap should restart the window.
         """
-        cells, progress, problems = self._cells(row), self.progress, []
+        cells, time, progress, problems = self._cells(row), _seconds(time), self.progress, []
         progress.rows += 1
         if jump := progress.clock.check(time):
             problems.append(f"{jump}, so the window restarts")
@@ -92,6 +96,18 @@ class Online:
             self.learner.learn(self._history, progress.unbroken, due)
         problem = "; ".join(problems) or None
         return Forecast(*self._forecast(), problem) if progress.filled >= self.window else Forecast(None, None, problem)
+
+    def _preview(self, row: Any, time: Optional[float]) -> Forecast:
+        """What `step` would give, with nothing learned. A timely row moves the clock, so that it leaves no gap."""
+        kept = [(array, array.copy()) for array in (*self.arrays.values(), self._squares)]
+        progress, scored = deepcopy(self.progress), self._scored
+        forecast = Online.step(self, row, time)
+        if time is not None and not deepcopy(progress.clock).check(time):
+            progress.clock = self.progress.clock
+        self.progress, self._scored = progress, scored
+        for array, before in kept:
+            array[...] = before
+        return forecast
 
     def restart(self) -> None:
         """Empty the window, since the next row does not follow the last. What has been learned stays."""
@@ -157,3 +173,12 @@ class Online:
     def _in_units(self, values: np.ndarray) -> np.ndarray:
         gain, offset = self._scales[0]
         return (values + (self.progress.ranges[0].level - offset)) / gain
+
+
+def _seconds(time: Any) -> Optional[float]:
+    if time is None:
+        return None
+    with suppress(ValueError):  # pandas' NaT is a datetime
+        if isinstance(time, (datetime, Real)):
+            return seconds_of(time) if isinstance(time, datetime) else float(time)
+    raise DataError(f"A time cannot be {time!r:.60}. Give seconds, a datetime or None.")
