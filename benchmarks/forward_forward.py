@@ -4,7 +4,7 @@ usage: python benchmarks/forward_forward.py DATA RESULTS [PATTERN...]
 
 DATA holds the folders mnist and cifar10. Each run whose name matches a PATTERN (all, by default) is trained, exported
 and scored on the test split, and leaves its figures in the folder RESULTS. Runs that are already there are kept, and
-a killed one resumes. All of them take ten minutes on a GPU, and more than a day on two cores.
+a killed one resumes. Those up to paper-optimal, and the three of tiny, take an hour on one core; the rest need a GPU.
 """
 
 import json
@@ -39,13 +39,15 @@ def paper(one_pass: tuple[float, float], multi_pass: tuple[float, float]) -> dic
     return {"one-pass": one_pass, "multi-pass": multi_pass}
 
 
-def hinton(data: str, model: str, epochs: int, published: Any, recipe: str = "ours", **rule_options: Any) -> Run:
-    options = {"rule": "hinton", "model": model, "epochs": epochs, "recipe": recipe, "rule_options": rule_options}
-    return Run(data, {"batch_size": 500 if data == "cifar10" else 250, **options}, published)
+def hinton(
+    data: str, model: str, epochs: int, published: Any, recipe: str = "ours", chunk: int = 1, **rule_options: Any
+) -> Run:
+    options = {"rule": "hinton", "model": model, "epochs": epochs, "recipe": recipe, "chunk": chunk}
+    return Run(data, {**options, "rule_options": rule_options}, published)
 
 
 def cifar(model: str, epochs: int, published: Any, **options: Any) -> Run:
-    return Run("cifar10", {"model": model, "epochs": epochs, "batch_size": 500, **options}, published)
+    return Run("cifar10", {"model": model, "epochs": epochs, **options}, published)
 
 
 MNIST_DENSE, MNIST_CONV = paper((8.6, 8.0), (7.3, 7.2)), paper((4.5, 4.4), (4.9, 5.0))
@@ -59,25 +61,24 @@ TABLES = {
         "mnist-dense": hinton("mnist", "d500,d500,d500", 15, MNIST_DENSE, negatives=4),
         "mnist-dense-as-published": hinton("mnist", "d500,d500,d500", 15, MNIST_DENSE, "paper"),
         "mnist-conv": hinton("mnist", "16p,32p,64p,d256", 12, MNIST_CONV),
-        "cifar10-dense": hinton("cifar10", "d1000,d1000,d1000", 30, CIFAR_DENSE, negatives=4, contrast=True),
-        "cifar10-conv": hinton("cifar10", "64p,128p,256p,256,d512", 25, CIFAR_CONV, contrast=True),
+        "cifar10-dense": hinton("cifar10", "d512,d512", 12, CIFAR_DENSE, negatives=4, contrast=True),
+        "cifar10-conv": hinton("cifar10", "32s,64p,128p,d256", 14, CIFAR_CONV, chunk=2, contrast=True),
     },
     "group": {
-        "paper-tiny": cifar("paper-tiny", 60, FF_TINY),
-        "paper-tiny-as-published": cifar("paper-tiny", 10, FF_TINY, recipe="paper"),
-        "paper-small": cifar("paper-small", 12, FF_SMALL),
-        "paper-medium": cifar("paper-medium", 12, FF_MEDIUM),
-        "paper-optimal": cifar("paper-optimal", 12, FF_OPTIMAL),
-        "paper-deep": cifar("paper-deep", 10, FF_DEEP),
+        "paper-tiny": cifar("paper-tiny", 36, FF_TINY),
+        "paper-small": cifar("paper-small", 4, FF_SMALL),
+        "paper-medium": cifar("paper-medium", 6, FF_MEDIUM),
+        "paper-optimal": cifar("paper-optimal", 7, FF_OPTIMAL),
+        "paper-deep": cifar("paper-deep", 30, FF_DEEP),
     },
     "energy": {
-        "tiny": cifar("tiny", 5, FF_TINY, batch_size=250),
-        "tiny-chunk-1": cifar("tiny", 5, FF_TINY, batch_size=250, chunk=1),
-        "tiny-backprop": cifar("tiny", 5, FF_TINY, batch_size=250, rule="backprop"),
+        "tiny": cifar("tiny", 5, FF_TINY),
+        "tiny-chunk-1": cifar("tiny", 5, FF_TINY, chunk=1),
+        "tiny-backprop": cifar("tiny", 5, FF_TINY, rule="backprop"),
         "small": cifar("small", 100, FF_SMALL),
-        "medium": cifar("medium", 60, FF_MEDIUM),
-        "large": cifar("large", 40, FF_OPTIMAL),
-        "deep": cifar("deep", 25, FF_DEEP),
+        "medium": cifar("medium", 100, FF_MEDIUM),
+        "large": cifar("large", 60, FF_OPTIMAL),
+        "deep": cifar("deep", 60, FF_DEEP),
     },
 }
 
@@ -124,7 +125,10 @@ def main(data: Path, results: Path, patterns: tuple[str, ...]) -> None:
             if not record.exists() and any(fnmatch(name, pattern) for pattern in patterns or ("*",)):
                 modes = BOTH_MODES[:1] if rule == "energy" else BOTH_MODES
                 record.write_text(json.dumps(measure(run, data, results / f"{name}.pt", modes)))
-            if record.exists():
+            if not record.exists():
+                published = "{} / {}".format(*run.paper["one-pass"])
+                rows.append([name, *[""] * 4, "one-pass", published, "not measured", ""])
+            else:
                 figures = json.loads(record.read_text())
                 rows += rows_of(name, run, figures)
                 conditions.add(f"{figures['hardware']}, seed {figures['settings']['seed']}")

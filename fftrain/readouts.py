@@ -1,6 +1,7 @@
 """Readouts turn a layer's activity into one number per class or target. They run in float on the device."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,26 @@ from ffruntime.graph import ops
 from ffruntime.graph.network import tensor_name
 from fftrain.draft import Draft
 from fftrain.layers import Shape, as_affine, flatten
+
+
+class _SummedSquares(torch.autograd.Function):
+    """[batch, cells, channels]: squares summed with the weights `cells`, [cells, positions].
+
+    Autograd would pass over the whole activity four times for the gradient, a quarter of a step's time on a CPU.
+    """
+
+    @staticmethod
+    def forward(context: Any, activity: Tensor, cells: Tensor) -> Tensor:
+        cells = cells.to(activity.dtype).expand(len(activity), -1, -1)
+        context.save_for_backward(activity, cells)
+        return torch.bmm(cells, (activity * activity).permute(0, 2, 3, 1).flatten(1, 2))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        activity, cells = context.saved_tensors
+        values = activity.permute(0, 2, 3, 1)
+        spread = torch.bmm(cells.mT, (2 * gradient).to(cells.dtype)).view(values.shape)
+        return spread.mul_(values).permute(0, 3, 1, 2), None
 
 
 class Readout(nn.Module):
@@ -30,10 +51,7 @@ class GridEnergy(Readout):
         nn.init.zeros_(self.linear.weight)
 
     def forward(self, activity: Tensor) -> Tensor:  # [batch, channels, height, width]
-        squares = (activity * activity).permute(0, 2, 3, 1).flatten(1, 2)  # [batch, positions, channels]
-        return self.linear(
-            torch.bmm(self.grid.to(squares.dtype).expand(len(squares), -1, -1), squares).flatten(1)
-        ).float()
+        return self.linear(_SummedSquares.apply(activity, self.grid).flatten(1)).float()
 
     def describe(self, draft: Draft, source: str) -> str:
         energy = draft.add(ops.Energy, "energy", source)
@@ -48,7 +66,8 @@ class GroupGoodness(Readout):
         self.groups = groups
 
     def forward(self, activity: Tensor) -> Tensor:  # [batch, channels, height, width]
-        energy = (activity * activity).mean(dim=(2, 3), dtype=torch.float32)
+        positions = activity[0, 0].numel()
+        energy = _SummedSquares.apply(activity, activity.new_ones(1, positions))[:, 0].float() / positions
         return energy.unflatten(1, (self.groups, -1)).mean(dim=2)  # [batch, groups]
 
     def describe(self, draft: Draft, source: str) -> str:

@@ -123,6 +123,15 @@ def test_an_odd_side_gives_overlapping_cells():
     torch.testing.assert_close(readout(activity), readout.linear(cells))
 
 
+@pytest.mark.parametrize("name", ["energy", "group"])
+def test_a_readouts_gradient_is_right(name):
+    readout, activity = build(name, "8", (5, 4, 3)).readouts["1"], torch.rand(3, 8, 5, 4, requires_grad=True)
+    weights, nudge = torch.randn(3, 4), 0.01 * torch.randn(3, 8, 5, 4)
+    (readout(activity) * weights).sum().backward()
+    change = ((readout(activity + nudge) - readout(activity - nudge)) * weights).sum().detach() / 2
+    assert float((activity.grad * nudge).sum()) == pytest.approx(float(change), rel=1e-2)
+
+
 def test_muon_evens_out_singular_values():
     values = torch.linalg.svdvals(orthogonalize(torch.randn(40, 12) * torch.logspace(0, 1, 12)))
     assert values.min() > 0.6

@@ -113,7 +113,7 @@ class Hinton(Rule):
             or min(self.options.threshold, self.options.sharpness) <= 0
         ):
             raise OptionError(f"Give a threshold and a sharpness above 0, and 1 to {self.task.outputs - 1} negatives.")
-        self.head = Head(dict(list(self.shapes.items())[1:] or self.shapes), self.task.outputs)
+        self.head = Head(self.shapes, self.task.outputs)
 
     @classmethod
     def published(cls, specs: tuple[LayerSpec, ...]) -> dict[str, Any]:
