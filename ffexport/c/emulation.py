@@ -55,7 +55,7 @@ def emulate(network: Network, board: Board) -> Emulation:
         from ffboards.emulate import PAINT, Machine, cross_compile
     except ImportError as error:
         raise FFError(
-            f"Emulation needs {error.name}. Install the emulate extra: pip install 'ffedge[emulate]'."
+            f"Emulation needs {error.name}. Install the emulate extra: in ffedge's folder, pip install '.[emulate]'."
         ) from None
     source, sizes = checked_source(_never_stopping(network), board)
     files = render(source, sizes, PREFIX, "", SOURCES)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Optional
 
 import numpy as np
 
@@ -45,15 +46,20 @@ class Bundle:
     manifest: Manifest
 
     @classmethod
-    def open(cls, folder: Path) -> "Bundle":
-        bundle = cls(folder, read_manifest(folder))
+    def open(cls, folder: Path, manifest: Optional[Manifest] = None) -> "Bundle":
+        """Check every file, against the folder's manifest unless the caller has read it already."""
+        bundle = cls(folder, manifest or read_manifest(folder))
         for name in bundle.manifest.files:
             bundle.read(name)
         return bundle
 
+    @cached_property
+    def _root(self) -> Path:
+        return self.folder.resolve()
+
     def read(self, name: str) -> bytes:
         path = self.folder / name
-        if not path.resolve().is_relative_to(self.folder.resolve()):
+        if not path.resolve().is_relative_to(self._root):
             raise BundleError(f"{self.folder} is damaged: {name!r} lies outside it. {REMEDY}")
         if not path.is_file() or name not in self.manifest.files:
             raise BundleError(f"{self.folder} is damaged: {name} is missing. {REMEDY}")

@@ -1,5 +1,7 @@
 """What all the commands share: errors without tracebacks, JSON, tables, and users' text kept harmless."""
 
+import atexit
+import gc
 import json
 import logging
 import sys
@@ -22,6 +24,7 @@ class Command(click.Command):
         self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=120)
 
     def invoke(self, context: click.Context) -> Any:
+        atexit.register(gc.freeze)  # or Python spends a tenth of a short run collecting garbage on its way out
         log = logging.getLogger("ffedge")
         log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
         log.setLevel(logging.INFO)
@@ -59,6 +62,14 @@ def message_of(error: Exception) -> str:
 def harmless(text: str) -> str:
     """The text with control characters spelt out, so that a label cannot move the cursor or start a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def show_label(label: Optional[str], confidence: Optional[float]) -> str:
+    return f"{'(unsure)' if label is None else harmless(label)}\t{confidence:.3f}"
+
+
+def show_values(values: Sequence[float]) -> str:
+    return " ".join(f"{value:.7g}" for value in values)
 
 
 def print_json(value: Any) -> None:

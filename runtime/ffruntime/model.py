@@ -1,6 +1,5 @@
 """A bundle, ready to predict."""
 
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -106,6 +105,8 @@ class Model:
 
         if self.threads == 1 or len(samples) < 2 * self.threads:
             return answer(self._cascade, range(len(samples)))
+        from concurrent.futures import ThreadPoolExecutor  # here, to spare the start-up of most programs
+
         workers = self._workers  # `reload` starts another list
         workers[:] = workers or [open_cascade(self.engine, self.bundle, self.mode, 1) for _ in range(self.threads)]
         bounds = np.linspace(0, len(samples), self.threads + 1).astype(int)

@@ -27,7 +27,9 @@ def from_plain(kind: type[T], value: Any) -> T:
 
 
 def _build(kind: Any, value: Any, where: str) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is type(value) or (kind is float and type(value) is int):
+        return value
+    origin, arguments = _parts(kind)
     if origin in _UNIONS:
         return _build(_alternative(arguments, value), value, where)
     if origin is Literal and value in arguments:
@@ -44,9 +46,12 @@ def _build(kind: Any, value: Any, where: str) -> Any:
             return kind(**{key: _build(fields[key], item, f"{where}.{key}") for key, item in value.items()})
         except (KeyError, TypeError):
             raise ValueError(f"{where} has missing or unknown fields") from None
-    if kind is type(value) or (kind is float and type(value) is int):
-        return value
     raise ValueError(f"{where} cannot be {value!r:.40}")
+
+
+@functools.cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
 
 
 def _alternative(kinds: tuple[Any, ...], value: Any) -> Any:

@@ -46,7 +46,8 @@ class State:
 
     def __init__(self, export: Path, root: Optional[Path] = None) -> None:
         self.export, self.root = export, export / STATE if root is None else root
-        self.model_id = read_manifest(export).model_id
+        self._manifest = read_manifest(export)
+        self.model_id = self._manifest.model_id
         self.folder = self.root / self.model_id
         if self.root.is_file():
             raise OptionError(f"The state folder {self.root} is a file. Give --state a folder.")
@@ -75,7 +76,7 @@ class State:
     def open(self, generation: int) -> Bundle:
         """A generation whose every file matches its checksum."""
         try:
-            bundle = Bundle.open(self.folder_of(generation))
+            bundle = Bundle.open(self.folder_of(generation), None if generation else self._manifest)
         except OSError as error:
             raise BundleError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
         if bundle.manifest.model_id != self.model_id:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option, threads_option
-from ffruntime.console import Command, harmless, json_option, message_of, print_json
+from ffruntime.console import Command, harmless, json_option, message_of, print_json, show_label, show_values
 from ffruntime.data import read_inputs
 from ffruntime.errors import FFError
 from ffruntime.model import Model, Result
@@ -59,10 +59,10 @@ def _print_result(name: str, result: Result, as_json: bool) -> None:
     scores = result.scores.tolist()
     if result.index is None:
         fields: dict[str, Any] = {"value": scores if len(scores) > 1 else scores[0]}
-        text = " ".join(f"{value:.7g}" for value in scores)
+        text = show_values(scores)
     else:
         fields = {"label": result.label, "index": result.index, "confidence": result.confidence, "scores": scores}
-        text = f"{'(unsure)' if result.label is None else harmless(result.label)}\t{result.confidence:.3f}"
+        text = show_label(result.label, result.confidence)
     if as_json:
         print_json({"input": name, **fields, "layer": result.layer})
     else:

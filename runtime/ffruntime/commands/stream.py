@@ -4,18 +4,18 @@ import sys
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Optional, Union
+from typing import Any, Optional
 
 import click
 import numpy as np
 
 from ffruntime.commands import bundle_argument, engine_option, mode_option, new_state_option, warn_if_absent
-from ffruntime.console import Command, Quantity, harmless, json_option, print_json
+from ffruntime.console import Command, Quantity, harmless, json_option, print_json, show_label, show_values
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import check_mode
-from ffruntime.listen import Heard, listen
+from ffruntime.listen import listen
 from ffruntime.manifest import read_manifest
-from ffruntime.model import Model, Result
+from ffruntime.model import Model
 from ffruntime.stream.forecaster import SAVE_EVERY, Forecaster
 from ffruntime.stream.online import UPDATES
 from ffruntime.stream.rows import predict_rows
@@ -82,7 +82,7 @@ def _forecasts(forecaster: Forecaster, source: Any, time: Optional[str]) -> Iter
     for line, forecast in forecaster.follow(source, time):
         values = None if forecast.values is None else forecast.values.tolist()
         fields = {"line": line, "forecast": values, "source": forecast.source, "problem": forecast.problem}
-        yield fields, f"{line}\t{_numbers(values)}\t{forecast.source}" if values else f"{line}\tnull"
+        yield fields, f"{line}\t{show_values(values)}\t{forecast.source}" if values else f"{line}\tnull"
 
 
 def _predictions(model: Model, source: Any, time: Optional[str]) -> Iterable[Line]:
@@ -91,23 +91,19 @@ def _predictions(model: Model, source: Any, time: Optional[str]) -> Iterable[Lin
         if result is None:
             fields, text = {"label" if model.labels else "value": None}, "null"
         elif model.labels:
-            fields, text = {"label": result.label, "confidence": result.confidence}, _label(result)
+            fields, text = (
+                {"label": result.label, "confidence": result.confidence},
+                show_label(result.label, result.confidence),
+            )
         else:
-            fields, text = {"value": np.asarray(result.value).tolist()}, _numbers(result.scores.tolist())
+            fields, text = {"value": np.asarray(result.value).tolist()}, show_values(result.scores.tolist())
         yield {"line": line, **fields, "problem": problem}, f"{line}\t{text}"
 
 
 def _sounds(model: Model, source: Any, options: dict[str, Any]) -> Iterable[Line]:
     for heard in listen(model, source, **options):
-        yield asdict(heard), f"{heard.time:.3f}\t{_label(heard) if heard.confidence else '(silence)'}"
-
-
-def _label(answer: Union[Result, Heard]) -> str:
-    return f"{'(unsure)' if answer.label is None else harmless(answer.label)}\t{answer.confidence:.3f}"
-
-
-def _numbers(values: list[float]) -> str:
-    return " ".join(f"{value:.7g}" for value in values)
+        text = show_label(heard.label, heard.confidence) if heard.confidence else "(silence)"
+        yield asdict(heard), f"{heard.time:.3f}\t{text}"
 
 
 def _print(lines: Iterable[Line], as_json: bool) -> None:

@@ -59,7 +59,9 @@ def _overlapping(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
     return begun > ended
 
 
-def _whole_groups(groups: np.ndarray, count: int, decided: dict[int, bool], random: np.random.Generator) -> np.ndarray:
+def _whole_groups(
+    groups: np.ndarray, count: int, decided: dict[int, bool], random: "np.random.Generator"
+) -> np.ndarray:
     """Hold out groups of one class until about `count` samples are. A group that classes share is decided once."""
     sizes = dict(zip(*(array.tolist() for array in np.unique(groups, return_counts=True))))
     held = sum(size for group, size in sizes.items() if decided.get(group))

@@ -69,9 +69,9 @@ def local_gradients(
         if network.task.classifies
         else _value_pairs(network, number, loss, targets, random)
     )
-    contrast = {
-        loss.on: (loss.options["contrast"] * _cosine(own, *pairs, loss.options["alpha1"])).reshape(output.shape)
-    }
+    # The targets' encodings stay as they were trained.
+    of_own, _ = cosine_gradients(own, np.concatenate(pairs), loss.options)
+    contrast = {loss.on: (loss.options["contrast"] * of_own).reshape(output.shape)}
     decoder = {scores: targets.gradient(tape.tensors[scores])}
     if loss.options["joint"]:
         return tape.backward(contrast | decoder)
@@ -84,10 +84,14 @@ def _threshold(goodness: np.ndarray, threshold: float, sharpness: float) -> np.n
     return ((above - np.array([1, 0], np.float32)) * (sharpness / len(above))).reshape(goodness.shape)
 
 
-def _cosine(own: np.ndarray, positive: np.ndarray, negative: np.ndarray, push: float) -> np.ndarray:
-    """Of `push * cos(own, negative) - cos(own, positive)`. The targets' encodings stay as they were trained."""
-    pull, direction = push * _unit(negative) - _unit(positive), _unit(own)
-    return (pull - direction * (direction * pull).sum(axis=1, keepdims=True)) / (len(own) * _length(own))
+def cosine_gradients(x: np.ndarray, encodings: np.ndarray, options: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean loss's gradient for the inputs' encodings, and for `encodings`: the positives, then the negatives."""
+    vectors = np.concatenate([x, encodings]).reshape(3, len(x), -1)
+    lengths = np.sqrt(np.square(vectors).sum(axis=2, keepdims=True)) + 1e-12
+    units, alpha1, alpha2 = vectors / lengths, options["alpha1"], options["alpha2"]
+    pulls = np.tensordot(np.array([[0, -1, alpha1], [-1, 0, alpha2], [alpha1, alpha2, 0]], units.dtype), units, 1)
+    gradients = (pulls - units * (pulls * units).sum(axis=2, keepdims=True)) / (lengths * len(x))
+    return gradients[0].reshape(x.shape), gradients[1:].reshape(encodings.shape)
 
 
 def _class_pairs(network: Network, number: int, own: np.ndarray, targets: Targets) -> Pairs:
@@ -111,11 +115,3 @@ def _value_pairs(network: Network, number: int, loss: Loss, targets: Targets, ra
         encodings = apply(twin, [apply(Normalize("", (), relu=True), [encodings], {})], network.arrays)
     positive, negative = encodings.reshape(2, shape[0], -1)
     return positive, negative
-
-
-def _length(rows: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / _length(rows)

@@ -9,6 +9,7 @@ from ffruntime.graph import ops
 from ffruntime.graph.network import tensor_name
 from ffruntime.learn.candidate import convolution
 from ffruntime.learn.gradients import Tape
+from ffruntime.learn.losses import cosine_gradients
 from ffruntime.stream.layers import Layers
 
 SEGMENTS = 5  # the latest samples whose whole horizon has arrived
@@ -97,13 +98,3 @@ class Gradient:
             square += (1 - MOMENTA[1]) * (gradient**2 - square)
             rate = DECODER_RATE if ".scores." in name else ENCODER_RATE
             self.weights[name] -= rate / first * mean / (np.sqrt(square / second) + 1e-8)
-
-
-def cosine_gradients(x: np.ndarray, encodings: np.ndarray, options: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean loss's gradient for the inputs' encodings, and for `encodings`: the positives, then the negatives."""
-    vectors = np.concatenate([x, encodings]).reshape(3, len(x), -1)
-    lengths = np.sqrt(np.square(vectors).sum(axis=2, keepdims=True)) + 1e-12
-    units, alpha1, alpha2 = vectors / lengths, options["alpha1"], options["alpha2"]
-    pulls = np.tensordot([[0, -1, alpha1], [-1, 0, alpha2], [alpha1, alpha2, 0]], units, 1)
-    gradients = (pulls - units * (pulls * units).sum(axis=2, keepdims=True)) / (lengths * len(x))
-    return gradients[0].reshape(x.shape), gradients[1:].reshape(encodings.shape)
