@@ -119,7 +119,8 @@ def test_what_cannot_be_a_sample_is_refused(bundle_of, sample):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_threads_change_no_answer(exiting, digits, engine):
+def test_threads_change_no_answer(exiting, digits, engine, monkeypatch):
+    monkeypatch.setattr("ffruntime.model.FEWEST_THREADED_MACS", 0)
     model = ffruntime.load(exiting, mode="early-exit", engine=engine, threads=2)
     one_by_one = [model.predict(sample) for sample in digits.test.x]
     with ThreadPoolExecutor(4) as pool:

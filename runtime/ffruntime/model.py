@@ -17,6 +17,8 @@ from ffruntime.state import State
 if TYPE_CHECKING:
     from ffruntime.store import Update
 
+FEWEST_THREADED_MACS = 4_000_000  # below this, threads spend longer waiting for Python's lock than they save
+
 
 class Result(NamedTuple):
     label: Optional[str]  # None below `min_confidence`, and for a regressor
@@ -109,6 +111,8 @@ class Model:
 
         workers = self._workers  # `reload` starts another list
         workers[:] = workers or [open_cascade(self.engine, self.bundle, self.mode, 1) for _ in range(self.threads)]
+        if sum(graph.macs for graph in self.bundle.network.segments(self.mode)) < FEWEST_THREADED_MACS:
+            return answer(workers[0], range(len(samples)))
         bounds = np.linspace(0, len(samples), self.threads + 1).astype(int)
         with ThreadPoolExecutor(self.threads) as pool:
             return [result for part in pool.map(answer, workers, map(range, bounds, bounds[1:])) for result in part]

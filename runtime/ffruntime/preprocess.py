@@ -12,7 +12,7 @@ from ffruntime import limits, pixels
 from ffruntime.errors import DataError, OptionError
 from ffruntime.sound import LogMel, to_waveform
 
-UINT8 = np.dtype(np.uint8)
+UINT8, FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 
 
 def name_key(name: str) -> str:
@@ -55,8 +55,9 @@ class Preprocessing:
 
     def sample(self, raw: Any, color: str = "rgb") -> np.ndarray:
         """A C-contiguous array of exactly `shape` and `dtype`. It may be `raw` itself."""
-        if type(raw) is np.ndarray and raw.dtype is UINT8 and raw.shape == self.shape:  # noqa: SIM102
-            if color == "rgb" and self.kind == "image":
+        if type(raw) is np.ndarray and raw.shape == self.shape and color == "rgb":
+            image = self.kind == "image"
+            if raw.dtype is UINT8 if image else raw.dtype is FLOAT32 and math.isfinite(np.vdot(raw, raw)):
                 return np.ascontiguousarray(raw)
         if color not in ("rgb", "bgr"):
             raise OptionError(f"There is no color order {color!r}. Use 'rgb', or 'bgr' for OpenCV frames.")

@@ -1,4 +1,7 @@
-"""Reading data, for training and for a model that exists."""
+"""Reading data, for training and for a model that exists.
+
+A library that only one kind of file needs is imported where it is used, so that `ffrun predict` starts quickly.
+"""
 
 from ffruntime.data.inputs import read_inputs
 from ffruntime.data.samples import Dataset, ReadOptions, Samples

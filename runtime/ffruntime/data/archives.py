@@ -1,11 +1,9 @@
 """Files that hold whole sets: .npz and .npy, IDX, and CIFAR-10's binary batches."""
 
 import contextlib
-import gzip
 import re
 import struct
 import tokenize
-import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,13 +27,12 @@ DAMAGE = (
     SyntaxError,
     struct.error,
     tokenize.TokenError,
-    zipfile.BadZipFile,
     zlib.error,
 )
 
 
 @contextlib.contextmanager
-def reading(path: Path, form: str) -> Iterator[None]:
+def reading(path: Path, form: str, *damage: type[Exception]) -> Iterator[None]:
     """Turn whatever a damaged or missing file raises into a DataError that names it."""
     try:
         yield
@@ -43,7 +40,7 @@ def reading(path: Path, form: str) -> Iterator[None]:
         raise DataError(f"{path}: {error}") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (OSError, *DAMAGE) as error:
+    except (OSError, *DAMAGE, *damage) as error:
         cause = str(error).partition("\n")[0].rstrip(".")[:100]
         raise DataError(f"{path} is not a whole {form} ({cause}). Copy or save it again.") from None
 
@@ -54,7 +51,9 @@ def read_npy(path: Path) -> np.ndarray:
 
 
 def read_npz(path: Path, split: str) -> Optional[Raw]:
-    with reading(path, ".npz file"), zipfile.ZipFile(path) as archive:
+    import zipfile
+
+    with reading(path, ".npz file", zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
         pairs = [(f"x_{split}", f"y_{split}"), *([("x", "y")] if split == "train" else [])]
         if len(members) == 1 and split == "train":
@@ -104,6 +103,8 @@ def read_idx(folder: Path, split: str) -> Optional[Raw]:
 
 
 def _read_idx(path: Path) -> np.ndarray:
+    import gzip
+
     with reading(path, "IDX file"), gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         zero, code, axes = struct.unpack(">HBB", file.read(4))
         if zero or code not in IDX_TYPES or not axes:

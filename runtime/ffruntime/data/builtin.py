@@ -1,7 +1,6 @@
 """The data sets that have a name: `digits`, `mnist` and `cifar10`."""
 
 import hashlib
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +44,7 @@ def fetch(name: str) -> Path:
     folder = cache_folder() / name
     if folder.is_dir():
         return folder
+    import tempfile
     from http.client import HTTPException
 
     try:

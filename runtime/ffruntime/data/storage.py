@@ -3,8 +3,6 @@
 import math
 import mmap
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -68,6 +66,9 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = _size(shape, np.dtype(dtype))
     if size <= limits.IN_MEMORY_BYTES:
         return np.empty(shape, dtype)
+    import shutil
+    import tempfile
+
     folder = cache_folder()
     fix = "Use less data, or set XDG_CACHE_HOME to a larger disk."
     if size > shutil.disk_usage(folder).free:
