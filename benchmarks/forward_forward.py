@@ -1,4 +1,4 @@
-"""The tables of docs/results/forward-forward.md: the Forward-Forward paper's errors beside ours.
+"""The Forward-Forward paper's errors beside ours, as in docs/results.md.
 
 usage: python benchmarks/forward_forward.py DATA RESULTS [PATTERN...]
 
