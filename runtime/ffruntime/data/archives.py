@@ -32,7 +32,7 @@ DAMAGE = (
 
 
 @contextlib.contextmanager
-def reading(path: Path, form: str, *damage: type[Exception]) -> Iterator[None]:
+def reading(path: Path, form: str, damage: type[Exception] = OSError) -> Iterator[None]:
     """Turn whatever a damaged or missing file raises into a DataError that names it."""
     try:
         yield
@@ -40,7 +40,7 @@ def reading(path: Path, form: str, *damage: type[Exception]) -> Iterator[None]:
         raise DataError(f"{path}: {error}") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (OSError, *DAMAGE, *damage) as error:
+    except (OSError, damage, *DAMAGE) as error:
         cause = str(error).partition("\n")[0].rstrip(".")[:100]
         raise DataError(f"{path} is not a whole {form} ({cause}). Copy or save it again.") from None
 
