@@ -119,5 +119,5 @@ def test_what_cannot_be_emulated_says_why(monkeypatch):
         emulate(network, load_board("esp32s3"))
     monkeypatch.delitem(sys.modules, "ffboards.emulate")
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    with pytest.raises(FFError, match=r"ffedge\[emulate\]"):
+    with pytest.raises(FFError, match=r"\.\[emulate\]"):
         emulate(network, BOARD)

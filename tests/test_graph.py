@@ -116,6 +116,14 @@ def test_an_integer_convolution_is_the_real_one_rounded(bundle_of, digits):
         )
 
 
+def test_rounding_after_a_norm_keeps_each_kernels_sum(checkpoint_of):
+    checkpoint, name = read_checkpoint(checkpoint_of("group")), "layer2.activity.weight"
+    arrays = checkpoint.int8().arrays
+    errors = checkpoint.network.arrays[name] / arrays[f"{name}_scale"][:, None, None, None] - arrays[name]
+    assert np.abs(errors.sum(axis=(1, 2))).max() <= 0.501
+    assert np.abs(errors).max() < 1
+
+
 def test_ranges_come_from_the_whole_set(checkpoint_of, digits):
     network = read_checkpoint(checkpoint_of("energy")).network
     x = np.concatenate([digits.train.x[:1], np.repeat(digits.train.x[:1] // 8, 2000, axis=0)])

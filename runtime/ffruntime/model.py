@@ -97,6 +97,8 @@ class Model:
         self.preprocessing, self.task = bundle.manifest.preprocessing, bundle.manifest.task
         self.labels = self.task.labels
         self._workers: list[Cascade] = []
+        macs = sum(graph.macs for graph in bundle.network.segments(self.mode)) if self.threads > 1 else 0
+        self._batchers = self.threads if macs >= FEWEST_THREADED_MACS else 1
 
     def _answer_all(self, samples: Any, color: str) -> list[Result]:
         def answer(cascade: Cascade, rows: range) -> list[Result]:
@@ -110,11 +112,9 @@ class Model:
         from concurrent.futures import ThreadPoolExecutor  # here, to spare the start-up of most programs
 
         workers = self._workers  # `reload` starts another list
-        workers[:] = workers or [open_cascade(self.engine, self.bundle, self.mode, 1) for _ in range(self.threads)]
-        if sum(graph.macs for graph in self.bundle.network.segments(self.mode)) < FEWEST_THREADED_MACS:
-            return answer(workers[0], range(len(samples)))
-        bounds = np.linspace(0, len(samples), self.threads + 1).astype(int)
-        with ThreadPoolExecutor(self.threads) as pool:
+        workers[:] = workers or [open_cascade(self.engine, self.bundle, self.mode, 1) for _ in range(self._batchers)]
+        bounds = np.linspace(0, len(samples), len(workers) + 1).astype(int)
+        with ThreadPoolExecutor(len(workers)) as pool:
             return [result for part in pool.map(answer, workers, map(range, bounds, bounds[1:])) for result in part]
 
 

@@ -71,14 +71,27 @@ def quantize_conv(op: Conv, arrays: Arrays) -> dict[str, np.ndarray]:
     scale = np.maximum(scale, np.abs(bias) / (input_scale * LARGEST_BIAS))
     output_scale = np.maximum(op.array(arrays, "scale"), input_scale * scale.max() / LARGEST_MULTIPLIER)
     scale = np.maximum(scale, SMALLEST_MULTIPLIER * output_scale / input_scale).astype(np.float32)
+    steps = weight / scale[:, None, None, None]
     quantized = {
-        "weight": np.rint(weight / scale[:, None, None, None]).astype(np.int8),
+        "weight": (_round_keeping_sums(steps) if op.inputs[0].endswith(".normed") else np.rint(steps)).astype(np.int8),
         "weight_scale": scale,
         "bias": np.rint(bias / (scale * input_scale)).astype(np.int32),
         "bias_scale": scale * input_scale,
         "scale": output_scale.astype(np.float32),
     }
     return {f"{op.output}.{role}": array for role, array in quantized.items()}
+
+
+def _round_keeping_sums(steps: np.ndarray) -> np.ndarray:
+    """Round each kernel so that its sum is right too, for the rules that put a norm before the convolution.
+
+    Neighbouring values are alike, so errors that share a sign add up. Their readouts are sensitive to that.
+    """
+    taps = steps.reshape(len(steps), -1, steps.shape[3])  # [out, height * width, in]
+    rounded = np.rint(taps)
+    missing = np.rint((taps - rounded).sum(axis=1, keepdims=True))
+    ranks = ((rounded - taps) * np.sign(missing)).argsort(axis=1).argsort(axis=1)  # the closest calls first
+    return (rounded + np.sign(missing) * (ranks < np.abs(missing))).clip(-127, 127).reshape(steps.shape)
 
 
 def dequantize(network: Network) -> Network:
