@@ -89,6 +89,8 @@ def against_resnet(data: Dataset, peer: bytes, scratch: Path) -> None:
         bundle = ffexport.export(MODELS / f"cifar10-{name}.pt", "host", scratch / name).folder
         for mode in "one-pass", "early-exit":
             jobs[f"{name}, {mode}"] = ffruntime.load(bundle, mode=mode).predict, frames
+    unquantized = ffexport.export(MODELS / "cifar10-nano.pt", "host", scratch / "float", precision="float").folder
+    jobs["nano, one-pass, float"] = ffruntime.load(unquantized).predict, frames
     jobs["nano, one-pass, onnxruntime"] = ffruntime.load(scratch / "nano", engine="onnxruntime").predict, frames
     jobs["nano's model.tflite, stock LiteRT"] = stock_litert((scratch / "nano/model.tflite").read_bytes()), batches
     jobs["nano, torch.onnx.export and quantize_static"] = (
