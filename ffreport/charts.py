@@ -105,8 +105,6 @@ class _SeriesChart(Chart):
 
 @dataclass(frozen=True)
 class Lines(_SeriesChart):
-    log_y: bool = False
-
     def draw(self, axes: "Axes") -> None:
         for series, color in self.colored():
             size = 7 if len(series.y) == 1 else 3 if len(series.y) <= 30 else 0
@@ -122,10 +120,6 @@ class Lines(_SeriesChart):
             )
         if all(np.asarray(series.positions).dtype.kind in "iu" for series in self.series):
             axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-        if self.log_y:
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter("{x:g}")  # the default labels are mathematics
-            axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
         axes.grid()
 
 

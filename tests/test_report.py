@@ -22,7 +22,7 @@ def everything():
         Text("x" * 300),
         Facts({name: Cell(name, name, "bad", 1.5) for name in NAMES}),
         Table(NAMES * 3, [NAMES * 3], NAMES[1]),
-        Lines(NAMES[1], series, log_y=True, x_label=NAMES[0]),
+        Lines(NAMES[1], series, x_label=NAMES[0]),
         Bars("bars", series, NAMES),
         Histogram("histogram", series),
         HeatMap("heat", np.eye(4) * 37, NAMES, NAMES),
