@@ -28,7 +28,7 @@ def settle(request: Request, dataset: Dataset) -> Settings:
     rule, paper = find_rule(name), request.recipe == "paper"
     model = request.model or rule.suggest_model(preprocessing, task) or suggest_model(preprocessing)
     options = parse_options(name, {**(rule.published(parse_spec(model)) if paper else {}), **request.rule_options})
-    optimizer = request.optimizer or ("adamw" if paper else rule.optimizer)
+    optimizer = request.optimizer or ("adamw" if paper else "muon")
     batch_size = int(min(request.batch_size or np.clip(count // 20, 16, 250), count))
     epochs = max(int(np.clip(SAMPLES_TO_SEE / count, 3, 40)), math.ceil(FEWEST_STEPS / (count // batch_size)))
     settings = Settings(
@@ -37,7 +37,7 @@ def settle(request: Request, dataset: Dataset) -> Settings:
         chunk=int(request.chunk or rule.chunk) if rule.local else None,
         epochs=int(request.epochs or epochs),
         seed=int(request.seed),
-        lr=float(request.lr or rule.pace * (MUON_RATE if optimizer == "muon" else ADAM_RATE)),
+        lr=float(request.lr or (MUON_RATE if optimizer == "muon" else ADAM_RATE)),
         batch_size=batch_size,
         optimizer=optimizer,
         recipe=request.recipe,

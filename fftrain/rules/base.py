@@ -29,8 +29,6 @@ class Rule(nn.Module):
         """What `--rule-option` reaches. Values are numbers, booleans or text."""
 
     chunk: ClassVar[int] = 1
-    optimizer: ClassVar[str] = "muon"
-    pace: ClassVar[float] = 1.0  # multiplies the optimiser's usual rate
     local: ClassVar[bool] = True
     regresses: ClassVar[bool] = False
     output: ClassVar[str] = "scores"  # the name of what `readout` computes

@@ -5,7 +5,8 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.graph.network import Network
-from ffruntime.graph.ops import Conv, Linear
+from ffruntime.graph.ops import Linear
+from ffruntime.learn.candidate import convolution
 
 STATS, READOUT, LAYERS = LEVELS = ("stats", "readout", "layers")
 BATCH = 8
@@ -35,7 +36,7 @@ def batch_within(network: Network, level: str, number: int, cap: Optional[float]
 
 def _layer_bytes(network: Network, number: int, batch: int) -> dict[str, int]:
     graph, layer = network.layer_graph(number), network.layers[number - 1]
-    conv = next(op for op in layer.ops if isinstance(op, Conv))
+    conv = convolution(network, number)
     weight = conv.array(graph.arrays, "weight")
     height, width, channels = conv.unpooled(graph.extents[conv.inputs[0]], graph.arrays)
     patches, unpooled = height * width * weight[0].size, height * width * channels
