@@ -9,6 +9,7 @@ import torch
 from tqdm import tqdm
 
 from ffruntime.data import Dataset, Samples, hold_out
+from ffruntime.data.sources import TABLE_SUFFIXES
 from ffruntime.errors import OptionError
 from fftrain.checkpoint import Checkpoint, Epoch
 from fftrain.defaults import settle
@@ -20,7 +21,7 @@ from fftrain.rules.registry import build_rule
 from fftrain.settings import Request
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.15, 2500
-DATA_SUFFIXES = (".npz", ".npy", ".csv", ".tsv", ".txt")
+DATA_SUFFIXES = {".npz", ".npy", *TABLE_SUFFIXES}
 
 log = logging.getLogger("ffedge")
 

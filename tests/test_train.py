@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -229,3 +230,11 @@ def test_augmentation_only_shifts_and_mirrors():
     changed = Augmentation(flip=True, shift=(1, 2))(x)[..., 0]
     assert set(changed[:, 2, 3].tolist()) == {7 * row + column for row in (1, 2, 3) for column in range(1, 6)}
     assert set((changed[:, 2, 4] - changed[:, 2, 3]).tolist()) == {-1, 1}
+
+
+@pytest.mark.parametrize("name", ["readings.csv", "readings.tab", "readings.log", "readings.DAT"])
+def test_a_table_named_as_the_output_is_kept(cli, data, name):
+    table = Path(name)
+    table.write_text("a,label\n1,x\n")
+    assert "not a checkpoint" in cli.error(main, data, "-o", name)
+    assert table.read_text() == "a,label\n1,x\n"
