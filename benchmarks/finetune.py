@@ -17,7 +17,7 @@ import ffexport
 import ffruntime
 import fftrain
 from ffruntime.data import load_samples
-from ffruntime.evaluate import evaluate
+from ffruntime.measure.accuracy import evaluate
 from finetune_torch import Rival
 from timing import print_markdown
 

@@ -15,7 +15,7 @@ import numpy as np
 import ffexport
 import ffruntime
 from ffruntime.data import load_dataset
-from ffruntime.evaluate import evaluate
+from ffruntime.measure.accuracy import evaluate
 from timing import print_markdown
 
 

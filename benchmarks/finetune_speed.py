@@ -19,14 +19,14 @@ import ffexport
 import ffruntime
 from ffruntime.graph.network import INPUT, tensor_name
 from ffruntime.graph.quantize import to_real
-from ffruntime.learn.candidate import layer_session
-from ffruntime.learn.descent import LayerTrainer
-from ffruntime.learn.losses import Targets
+from ffruntime.learn.levels.descent import LayerTrainer
+from ffruntime.learn.levels.losses import Targets
+from ffruntime.learn.requantize import layer_session
 from finetune_torch import Rival
 from timing import interleaved, per_sample, print_markdown, processor
 
 RATE = 1e-5  # the time of a step does not depend on it
-PEAK = "; from ffruntime.resident import peak_resident_bytes; print(peak_resident_bytes())"
+PEAK = "; from ffruntime.measure.resident import peak_resident_bytes; print(peak_resident_bytes())"
 OURS = "import sys; from ffruntime.cli import main; main(['finetune', *sys.argv[1:]], standalone_mode=False)"
 THEIRS = (
     "import sys, numpy, torch; from finetune_torch import Rival, Samples; torch.set_num_threads(1); "

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 
 import fftrain
 from ffruntime.data import Samples
+from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS
-from ffruntime.metrics import error_of
-from fftrain.augment import Augmentation
-from fftrain.scoring import settle_norms
+from fftrain.training.augment import Augmentation
+from fftrain.training.scoring import settle_norms
 
 BATCH, EPOCHS = 8, 8
 

@@ -16,9 +16,9 @@ from river import linear_model, optim, preprocessing, time_series
 from torch import nn
 
 import fftrain
+from ffruntime.forecast.online import Online
+from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import Network
-from ffruntime.metrics import error_of
-from ffruntime.stream.online import Online
 
 # The column, window and horizon, and the rows in a day where a day means something.
 SERIES = {

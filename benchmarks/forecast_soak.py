@@ -5,8 +5,8 @@ import numpy as np
 import torch
 
 import forecast_methods as methods
-from ffruntime.resident import peak_resident_bytes
-from ffruntime.stream.online import Online
+from ffruntime.forecast.online import Online
+from ffruntime.measure.resident import peak_resident_bytes
 from timing import print_markdown
 
 STRETCHES = ("waves", "flat", "flat", "flat", "waves", "faults", "waves, 1,000 higher", "flat", "flat", "waves")

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from river import time_series
 
 import forecast_methods as methods
-from ffruntime.stream.online import Online
+from ffruntime.forecast.online import Online
 from timing import per_sample, print_markdown, processor
 
 ROWS = 200

@@ -20,9 +20,9 @@ import torch
 import ffexport
 import ffruntime
 import fftrain
+from ffruntime.base.records import to_plain
 from ffruntime.data import load_samples
-from ffruntime.evaluate import evaluate
-from ffruntime.records import to_plain
+from ffruntime.measure.accuracy import evaluate
 from timing import print_markdown, processor
 
 BOTH_MODES = ("one-pass", "multi-pass")

@@ -21,8 +21,8 @@ import ffexport
 import ffruntime
 import fftrain
 from ffruntime.data import load_samples, read_inputs
-from ffruntime.evaluate import evaluate
-from ffruntime.measure import measure
+from ffruntime.measure.accuracy import evaluate
+from ffruntime.measure.latency import measure
 from predict import stock_litert
 from timing import per_sample, print_markdown, processor
 

@@ -9,9 +9,9 @@ import torch
 import fftrain
 from ffruntime.data import Samples, load_dataset
 from ffruntime.graph.calibrate import batches
+from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, Network
 from ffruntime.graph.reference import execute
-from ffruntime.metrics import error_of
 from timing import print_markdown
 
 # The layers, the rates of the input encoder, output encoder and decoder, and alpha2: the paper's Tables A1 and A2.

@@ -12,14 +12,14 @@ import torch
 from numpy import cos, sin
 
 import fftrain
+from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS, tensor_name
-from ffruntime.metrics import error_of
-from ffruntime.preprocess import Preprocessing
-from ffruntime.task import Task
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
+from fftrain.models.spec import parse_spec
 from fftrain.rules.mfan import Mfan
-from fftrain.scoring import layer_errors, outputs_of
-from fftrain.spec import parse_spec
-from fftrain.step import chunks, learn_locally
+from fftrain.training.scoring import layer_errors, outputs_of
+from fftrain.training.step import chunks, learn_locally
 from forecast_methods import Backprop
 from timing import print_markdown
 

@@ -12,13 +12,13 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 import forecast_methods as methods
-from ffruntime.metrics import error_of
-from ffruntime.preprocess import Preprocessing
-from ffruntime.stream.gradient import SEGMENTS, Gradient
-from ffruntime.stream.layers import Layers
-from ffruntime.task import Task
+from ffruntime.forecast.gradient import SEGMENTS, Gradient
+from ffruntime.forecast.layers import Layers
+from ffruntime.graph.metrics import error_of
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
+from fftrain.models.spec import parse_spec
 from fftrain.rules.mfan import Mfan
-from fftrain.spec import parse_spec
 from timing import print_markdown
 
 SEGMENT = 100

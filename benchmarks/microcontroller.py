@@ -15,10 +15,10 @@ import ffruntime
 import fftrain
 from ffboards import load_board
 from ffboards.emulate import Machine, cross_compile
-from ffexport.c import emulate, footprint
+from ffexport.writers.c import emulate, footprint
 from ffruntime.data import load_samples
 from ffruntime.data.rows import read_rows
-from ffruntime.stream.online import Online
+from ffruntime.forecast.online import Online
 from fftrain.checkpoint import read_checkpoint
 
 ROOT = Path(__file__).parent.parent

@@ -37,7 +37,7 @@ print(numpy.mean(labels != data["y"]))
 PEAK_MEMORY = """
 import atexit, sys
 from ffruntime.cli import main
-from ffruntime.resident import peak_resident_bytes
+from ffruntime.measure.resident import peak_resident_bytes
 atexit.register(lambda: print(peak_resident_bytes()))
 main()
 """

@@ -21,10 +21,10 @@ from onnxruntime import quantization
 import ffexport
 import ffruntime
 import fftrain
-from ffexport.tflite_writer import write_tflite
+from ffexport.writers.tflite import write_tflite
 from ffruntime.data import Dataset, load_dataset
+from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import LABEL
-from ffruntime.metrics import error_of
 from timing import per_sample, print_markdown, processor
 
 MODELS = Path(__file__).parents[1] / "models"

@@ -10,15 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ffruntime.preprocess import Preprocessing
-from ffruntime.task import Task
-from fftrain.augment import Augmentation
-from fftrain.hardware import Hardware
-from fftrain.optimizer import Optimizer
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
+from fftrain.models.spec import PRESETS, parse_spec
 from fftrain.rules.base import Rule
 from fftrain.rules.registry import RULES
-from fftrain.spec import PRESETS, parse_spec
-from fftrain.step import Step, chunks, learn_locally
+from fftrain.training.augment import Augmentation
+from fftrain.training.hardware import Hardware
+from fftrain.training.optimizer import Optimizer
+from fftrain.training.step import Step, chunks, learn_locally
 from timing import interleaved, print_markdown, processor
 
 BATCH, STEPS_PER_EPOCH = 250, 190

@@ -8,17 +8,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ffboards import Board, load_board
-from ffexport import selfcheck
-from ffexport.c import write_library
-from ffexport.linux import model_files, runtime_files
+from ffexport.bundle import selfcheck
+from ffexport.bundle.linux import model_files, runtime_files
+from ffexport.bundle.staging import check_replaceable, staged
 from ffexport.profiling import bundle_reports
-from ffexport.staging import check_replaceable, staged
-from ffruntime.bundle import Bundle
+from ffexport.writers.c import write_library
+from ffruntime.bundle.files import Bundle
 from ffruntime.data import Samples, load_samples
 from ffruntime.errors import OptionError
-from ffruntime.evaluate import Evaluation, evaluate
 from ffruntime.graph.network import Network
 from ffruntime.graph.probes import probes
+from ffruntime.measure.accuracy import Evaluation, evaluate
 from ffruntime.model import Model
 from fftrain.checkpoint import read_checkpoint
 from fftrain.trained import Trained

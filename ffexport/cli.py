@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from ffboards import BoardError, board_names, load_board
-from ffruntime.console import Command, harmless, json_option, print_json
-from ffruntime.records import to_plain
+from ffruntime.base.console import Command, harmless, json_option, print_json
+from ffruntime.base.records import to_plain
 
 
 def _list_targets(context: click.Context, parameter: click.Parameter, asked: bool) -> None:

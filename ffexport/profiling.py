@@ -9,19 +9,19 @@ import click
 
 from ffboards import Board, BoardError, board_names, load_board
 from ffboards.latency import check_method
-from ffexport import c
-from ffexport import profile_tables as tables
-from ffexport.profile_counts import layer_shapes, mode_cost
-from ffexport.profile_evidence import board_measured, read_measurement, with_emulation, with_measurement
-from ffexport.profile_page import profile_page
-from ffexport.profile_record import Profile
-from ffexport.profile_target import profile_target
+from ffexport.profile import tables
+from ffexport.profile.counts import layer_shapes, mode_cost
+from ffexport.profile.evidence import board_measured, read_measurement, with_emulation, with_measurement
+from ffexport.profile.page import profile_page
+from ffexport.profile.record import Profile
+from ffexport.profile.target import profile_target
+from ffexport.writers import c
 from ffreport import Cell, Table, render
-from ffruntime.console import print_table
+from ffruntime.base.console import print_table
+from ffruntime.base.records import to_plain
+from ffruntime.base.units import BYTES, MILLISECONDS, show
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import Network
-from ffruntime.records import to_plain
-from ffruntime.units import BYTES, MILLISECONDS, show
 from fftrain.checkpoint import read_checkpoint
 
 MARKS = {"": "", "estimated": "", "emulated": "*"}  # the terminal has no room for a word beside each figure

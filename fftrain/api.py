@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ffruntime import units
+from ffruntime.base import units
 from ffruntime.data import ReadOptions, Samples, dataset_from, load_dataset, load_samples, samples_from
 from ffruntime.errors import DataError, OptionError
-from fftrain.convert import spec_of
-from fftrain.run import check_writable, split_off_validation, train
+from fftrain.models.sequential import spec_of
 from fftrain.settings import Request
 from fftrain.trained import Trained
+from fftrain.training.run import check_writable, split_off_validation, train
 
 FROM_TEXT: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("predict", "inputs"), lambda column: (column,)),
@@ -69,7 +69,7 @@ def fit(
         return None
     trained = Trained(checkpoint)
     if report:
-        from fftrain.report import write_report
+        from fftrain.report.page import write_report
 
         write_report(Path(report), trained, dataset.train, held)
     return trained

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ffruntime.atomic import replace_file
+from ffruntime.base.atomic import replace_file
+from ffruntime.base.records import from_plain, to_plain
 from ffruntime.errors import FFError
 from ffruntime.graph.network import Layer, Mode, Network
 from ffruntime.graph.quantize import quantize
-from ffruntime.preprocess import Preprocessing
-from ffruntime.records import from_plain, to_plain
-from ffruntime.task import Task
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.settings import Settings
 
 CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 1

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ffruntime.console import Command, Quantity, harmless, json_option, print_json, print_table
-from ffruntime.records import to_plain
-from ffruntime.units import BYTES, COUNTS
-from fftrain.spec import PRESETS
+from ffruntime.base.console import Command, Quantity, harmless, json_option, print_json, print_table
+from ffruntime.base.records import to_plain
+from ffruntime.base.units import BYTES, COUNTS
+from fftrain.models.spec import PRESETS
 
 if TYPE_CHECKING:
     from fftrain.checkpoint import Checkpoint

@@ -14,7 +14,7 @@ from ffruntime.graph.network import ONE_PASS
 from fftrain.checkpoint import Checkpoint, Summary, read_checkpoint
 from fftrain.rules.base import Rule
 from fftrain.rules.registry import build_rule
-from fftrain.scoring import outputs_of, prepared_batches
+from fftrain.training.scoring import outputs_of, prepared_batches
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import ONE_PASS
-from fftrain.layers import Shape
-from fftrain.readouts import Readout
+from fftrain.models.blocks import Shape
+from fftrain.models.readouts import Readout
 from fftrain.rules.energy import Energy
 from fftrain.rules.registry import register
 

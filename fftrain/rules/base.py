@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from ffruntime.errors import OptionError
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, Network, tensor_name
-from ffruntime.preprocess import Preprocessing
-from ffruntime.task import Task
-from fftrain.draft import Draft
-from fftrain.layers import Body, NormedBody, Shape, Standardize
-from fftrain.readouts import GridEnergy, Head, Readout
-from fftrain.spec import LayerSpec
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
+from fftrain.models.blocks import Body, NormedBody, Shape, Standardize
+from fftrain.models.draft import Draft
+from fftrain.models.readouts import GridEnergy, Head, Readout
+from fftrain.models.spec import LayerSpec
 
 Signal = tuple[Tensor, ...]  # what one layer hands to the next in training; the first entry is its activity
 

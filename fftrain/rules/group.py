@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from ffruntime.graph import ops
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS
-from fftrain.draft import Draft
-from fftrain.layers import Body, Convolution, Shape, as_affine
-from fftrain.readouts import GroupGoodness, Head, Readout
+from fftrain.models.blocks import Body, Convolution, Shape, as_affine
+from fftrain.models.draft import Draft
+from fftrain.models.readouts import GroupGoodness, Head, Readout
+from fftrain.models.spec import LayerSpec
 from fftrain.rules.base import Rule, Signal
 from fftrain.rules.registry import register
-from fftrain.spec import LayerSpec
 
 
 class InputNormedBody(Body):

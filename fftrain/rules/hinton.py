@@ -12,12 +12,12 @@ from ffruntime.errors import OptionError
 from ffruntime.graph import ops
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, LABEL, MULTI_PASS, ONE_PASS, Loss
-from fftrain.draft import Draft
-from fftrain.layers import Body, Convolution, NormedBody, PositiveNorm, Shape, as_affine, flatten, normalize
-from fftrain.readouts import GroupGoodness, Head, Readout
+from fftrain.models.blocks import Body, Convolution, NormedBody, PositiveNorm, Shape, as_affine, flatten, normalize
+from fftrain.models.draft import Draft
+from fftrain.models.readouts import GroupGoodness, Head, Readout
+from fftrain.models.spec import LayerSpec
 from fftrain.rules.base import Rule, Signal
 from fftrain.rules.registry import register
-from fftrain.spec import LayerSpec
 
 PIXEL_STRENGTH = 10  # in standard deviations of the input
 

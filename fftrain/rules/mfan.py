@@ -26,14 +26,14 @@ from ffruntime.errors import OptionError
 from ffruntime.graph import ops
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, tensor_name
-from ffruntime.preprocess import Preprocessing
-from ffruntime.task import Task
-from fftrain.draft import Draft
-from fftrain.layers import Body, Convolution, Shape, flatten, normalize
-from fftrain.readouts import Readout
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
+from fftrain.models.blocks import Body, Convolution, Shape, flatten, normalize
+from fftrain.models.draft import Draft
+from fftrain.models.readouts import Readout
+from fftrain.models.spec import LayerSpec
 from fftrain.rules.base import Rule, Signal
 from fftrain.rules.registry import register
-from fftrain.spec import LayerSpec
 
 
 def rectify(encoding: Tensor) -> Tensor:

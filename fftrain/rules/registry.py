@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 import click
 
 from ffruntime.errors import OptionError
-from ffruntime.preprocess import Preprocessing
-from ffruntime.task import Task
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
+from fftrain.models.spec import parse_spec
 from fftrain.rules.base import Rule
 from fftrain.settings import Settings
-from fftrain.spec import parse_spec
 
 R = TypeVar("R", bound=type[Rule])
 

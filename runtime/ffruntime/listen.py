@@ -10,7 +10,7 @@ from typing import BinaryIO, Optional, Union
 
 import numpy as np
 
-from ffruntime import limits
+from ffruntime.base import limits
 from ffruntime.data import wav
 from ffruntime.errors import DataError, OptionError
 from ffruntime.model import Model

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
 
 import numpy as np
 
-from ffruntime.bundle import Bundle
-from ffruntime.cascade import Cascade, open_cascade
+from ffruntime.bundle.files import Bundle
+from ffruntime.bundle.state import State
 from ffruntime.engines import choose_engine
+from ffruntime.engines.cascade import Cascade, open_cascade
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import ONE_PASS, check_mode
-from ffruntime.state import State
 
 if TYPE_CHECKING:
-    from ffruntime.store import Update
+    from ffruntime.bundle.store import Update
 
 FEWEST_THREADED_MACS = 4_000_000  # below this, threads spend longer waiting for Python's lock than they save
 

@@ -7,7 +7,7 @@ from typing import Optional
 
 import click
 
-from ffruntime.console import harmless
+from ffruntime.base.console import harmless
 from ffruntime.engines import ENGINES
 from ffruntime.graph.network import MODES, ONE_PASS
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
+from ffruntime.base.console import Command, json_option, print_json, print_table
+from ffruntime.base.records import to_plain
+from ffruntime.base.units import COUNTS, show
 from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option, threads_option
-from ffruntime.console import Command, json_option, print_json, print_table
 from ffruntime.data import load_samples
-from ffruntime.evaluate import evaluate
+from ffruntime.measure.accuracy import evaluate
 from ffruntime.model import Model
-from ffruntime.records import to_plain
-from ffruntime.units import COUNTS, show
 
 
 @click.command("eval", cls=Command)

@@ -9,17 +9,17 @@ from typing import Any, Optional
 
 import click
 
+from ffruntime.base.console import Command, Quantity, harmless, json_option, print_json, print_table
+from ffruntime.base.records import to_plain
+from ffruntime.base.units import BYTES
+from ffruntime.bundle.manifest import read_manifest
+from ffruntime.bundle.state import State, name_of
+from ffruntime.bundle.store import Update
 from ffruntime.commands import bundle_argument, engine_option, new_state_option
-from ffruntime.console import Command, Quantity, harmless, json_option, print_json, print_table
 from ffruntime.data import load_samples
 from ffruntime.learn.memory import LEVELS
 from ffruntime.learn.options import Options
 from ffruntime.learn.update import finetune
-from ffruntime.manifest import read_manifest
-from ffruntime.records import to_plain
-from ffruntime.state import State, name_of
-from ffruntime.store import Update
-from ffruntime.units import BYTES
 
 
 @click.command("finetune", cls=Command)

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from ffruntime.base.console import Command, harmless, json_option, message_of, print_json, show_label, show_values
 from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option, threads_option
-from ffruntime.console import Command, harmless, json_option, message_of, print_json, show_label, show_values
 from ffruntime.data import read_inputs
 from ffruntime.errors import FFError
 from ffruntime.model import Model, Result

@@ -5,13 +5,13 @@ from typing import Any, Optional
 
 import click
 
+from ffruntime.base.console import Command, json_option, print_json, print_table
+from ffruntime.base.records import to_plain
+from ffruntime.base.units import BYTES, MILLISECONDS, show
 from ffruntime.commands import bundle_argument, engine_option, state_option, threads_option
-from ffruntime.console import Command, json_option, print_json, print_table
 from ffruntime.data import load_samples
-from ffruntime.measure import measure
+from ffruntime.measure.latency import measure
 from ffruntime.model import Model
-from ffruntime.records import to_plain
-from ffruntime.units import BYTES, MILLISECONDS, show
 
 
 @click.command("profile", cls=Command)

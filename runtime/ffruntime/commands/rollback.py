@@ -5,10 +5,10 @@ from typing import Optional
 
 import click
 
+from ffruntime.base.console import Command, json_option, print_json
+from ffruntime.bundle.state import State, name_of
+from ffruntime.bundle.store import roll_back
 from ffruntime.commands import bundle_argument, state_option
-from ffruntime.console import Command, json_option, print_json
-from ffruntime.state import State, name_of
-from ffruntime.store import roll_back
 
 
 @click.command("rollback", cls=Command)

@@ -6,12 +6,12 @@ from typing import Optional
 
 import click
 
+from ffruntime.base.console import Command, harmless, json_option, print_json, print_table
+from ffruntime.base.records import to_plain
+from ffruntime.base.units import BYTES, show
+from ffruntime.bundle.state import State, name_of
+from ffruntime.bundle.status import Generation, status_of
 from ffruntime.commands import bundle_argument, state_option
-from ffruntime.console import Command, harmless, json_option, print_json, print_table
-from ffruntime.records import to_plain
-from ffruntime.state import State, name_of
-from ffruntime.status import Generation, status_of
-from ffruntime.units import BYTES, show
 
 
 @click.command("status", cls=Command)

@@ -9,16 +9,16 @@ from typing import Any, Optional
 import click
 import numpy as np
 
+from ffruntime.base.console import Command, Quantity, harmless, json_option, print_json, show_label, show_values
+from ffruntime.bundle.manifest import read_manifest
 from ffruntime.commands import bundle_argument, engine_option, mode_option, new_state_option, warn_if_absent
-from ffruntime.console import Command, Quantity, harmless, json_option, print_json, show_label, show_values
 from ffruntime.errors import OptionError
+from ffruntime.forecast.forecaster import SAVE_EVERY, Forecaster
+from ffruntime.forecast.online import UPDATES
+from ffruntime.forecast.rows import predict_rows
 from ffruntime.graph.network import check_mode
 from ffruntime.listen import listen
-from ffruntime.manifest import read_manifest
 from ffruntime.model import Model
-from ffruntime.stream.forecaster import SAVE_EVERY, Forecaster
-from ffruntime.stream.online import UPDATES
-from ffruntime.stream.rows import predict_rows
 
 SECONDS = Quantity({"ms": 1e-3, "s": 1, "min": 60, "h": 3600})
 OPTIONS = {

@@ -5,11 +5,11 @@ from typing import Any, Optional
 
 import numpy as np
 
-from ffruntime import pixels
+from ffruntime.data.disk_array import allocate, chunks, release
 from ffruntime.data.samples import ReadOptions
-from ffruntime.data.storage import allocate, chunks, release
 from ffruntime.errors import DataError, OptionError
-from ffruntime.preprocess import Preprocessing
+from ffruntime.inputs import pixels
+from ffruntime.inputs.preprocess import Preprocessing
 
 LARGEST_KEPT_SIDE = 96
 PHOTO_SIDE = 64

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ffruntime import limits, pixels
-from ffruntime.data.archives import reading
+from ffruntime.base import limits
 from ffruntime.data.arrays import LARGEST_KEPT_SIDE, describe_images
+from ffruntime.data.layouts.archives import reading
 from ffruntime.data.samples import ReadOptions
 from ffruntime.errors import DataError
-from ffruntime.preprocess import Preprocessing
+from ffruntime.inputs import pixels
+from ffruntime.inputs.preprocess import Preprocessing
 
 SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 

@@ -7,9 +7,10 @@ from typing import Union
 
 import numpy as np
 
-from ffruntime.data import archives, arrays, folders, images, wav
+from ffruntime.data import arrays, images, wav
+from ffruntime.data.layouts import archives, folders
 from ffruntime.errors import DataError
-from ffruntime.preprocess import Preprocessing
+from ffruntime.inputs.preprocess import Preprocessing
 
 
 def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
@@ -28,7 +29,7 @@ def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterato
     elif suffix in (".npy", ".npz"):
         yield from _from_arrays(path, preprocessing)
     elif preprocessing.columns and suffix not in folders.MEDIA:
-        from ffruntime.data.tables import table_inputs
+        from ffruntime.data.csv.dataset import table_inputs
 
         yield from table_inputs(path, preprocessing)
     elif preprocessing.sound and suffix not in images.SUFFIXES:

@@ -5,10 +5,10 @@ from typing import Any, Optional
 
 import numpy as np
 
-from ffruntime import limits
+from ffruntime.base import limits
 from ffruntime.errors import DataError
-from ffruntime.preprocess import name_key, quoted
-from ffruntime.task import Task
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import name_key, quoted
 
 FEW_CLASSES = 20
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, Optional, TextIO, Union
 
 import numpy as np
 
-from ffruntime.data.cells import Ambiguous, Times
-from ffruntime.data.sheet import Sheet, first_rows, is_total, open_sheet, whole_rows
+from ffruntime.data.csv.cells import Ambiguous, Times
+from ffruntime.data.csv.sheet import Sheet, first_rows, is_total, open_sheet, whole_rows
 from ffruntime.errors import DataError
-from ffruntime.preprocess import quoted
+from ffruntime.inputs.preprocess import quoted
 
 BACKWARD_STEPS = 3  # with none forward before them, they show a log whose newest row is first
 

@@ -5,10 +5,10 @@ from typing import Any, Literal, Optional, Union
 
 import numpy as np
 
-from ffruntime.data.storage import select
+from ffruntime.data.disk_array import select
 from ffruntime.errors import OptionError
-from ffruntime.preprocess import Preprocessing
-from ffruntime.task import Task
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,12 @@ from typing import Any, Literal, Optional, Union
 
 import numpy as np
 
-from ffruntime.data import archives, arrays, builtin, folders, labels
+from ffruntime.data import arrays, labels
+from ffruntime.data.layouts import archives, builtin, folders
 from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples
 from ffruntime.errors import DataError, OptionError
-from ffruntime.preprocess import Preprocessing, quoted
-from ffruntime.task import Task
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing, quoted
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".log", ".dat"}
 DEFAULTS = ReadOptions()
@@ -20,7 +21,7 @@ DEFAULTS = ReadOptions()
 def load_dataset(source: Union[str, Path], options: ReadOptions = DEFAULTS) -> Dataset:
     """Read data to train on, and choose the model's input and task from it."""
     if _is_table(source):
-        from ffruntime.data.tables import table_dataset
+        from ffruntime.data.csv.dataset import table_dataset
 
         return table_dataset(Path(source), options)
     train = _read_split(source, "train")
@@ -39,7 +40,7 @@ def load_samples(
 ) -> Samples:
     """Read data for a model that exists. Data that has no test split is taken whole."""
     if _is_table(source):
-        from ffruntime.data.tables import table_samples
+        from ffruntime.data.csv.dataset import table_samples
 
         return table_samples(Path(source), preprocessing, task)
     raw = _read_split(source, split) or _read_split(source, "train")

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ffruntime import limits
-from ffruntime.data.archives import reading
+from ffruntime.base import limits
+from ffruntime.data.layouts.archives import reading
 from ffruntime.data.samples import ReadOptions
 from ffruntime.errors import DataError
-from ffruntime.preprocess import Preprocessing
-from ffruntime.sound import LogMel
+from ffruntime.inputs.preprocess import Preprocessing
+from ffruntime.inputs.sound import LogMel
 
 SUFFIXES = {".wav", ".wave", ".flac", ".ogg"}
 HIGHEST_MODEL_RATE = 16_000

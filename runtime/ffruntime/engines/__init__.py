@@ -8,7 +8,7 @@ from typing import NamedTuple, Optional
 
 import numpy as np
 
-from ffruntime.bundle import Bundle
+from ffruntime.bundle.files import Bundle
 from ffruntime.errors import BundleError, OptionError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ffruntime.bundle import Bundle
+from ffruntime.bundle.files import Bundle
 from ffruntime.engines import Session
 
 try:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import onnxruntime
 
-from ffruntime.bundle import Bundle
+from ffruntime.bundle.files import Bundle
 from ffruntime.engines import Session
 
 DTYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ffruntime.bundle import Bundle
+from ffruntime.bundle.files import Bundle
 from ffruntime.engines import Session
 from ffruntime.graph.network import INPUT
 from ffruntime.graph.reference import execute

@@ -6,10 +6,10 @@ from typing import Callable, Optional
 
 import numpy as np
 
+from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network, check_mode, tensor_name
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.reference import softmax
-from ffruntime.metrics import error_of
 
 Outputs = Mapping[str, np.ndarray]  # each readout's tensor, [samples, outputs]
 

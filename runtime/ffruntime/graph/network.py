@@ -9,8 +9,8 @@ import numpy as np
 
 from ffruntime.errors import OptionError
 from ffruntime.graph.ops import AddLabel, Affine, Arrays, Extent, Labels, Op, Softmax, Sum
-from ffruntime.preprocess import Preprocessing
-from ffruntime.task import Task
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
 
 INPUT, LABEL, SCORES = "input", "label", "scores"
 ONE_PASS, MULTI_PASS, EARLY_EXIT = MODES = ("one-pass", "multi-pass", "early-exit")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ffruntime.graph.network import Network
 from ffruntime.graph.ops import Linear
-from ffruntime.learn.candidate import convolution
+from ffruntime.learn.requantize import convolution
 
 STATS, READOUT, LAYERS = LEVELS = ("stats", "readout", "layers")
 BATCH = 8

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Optional, Union
 
+from ffruntime.base.units import BYTES, parse, show
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import ONE_PASS, Network
-from ffruntime.learn.descent import readouts_of
+from ffruntime.learn.levels.descent import readouts_of
 from ffruntime.learn.memory import LAYERS, LEVELS, READOUT, STATS, training_bytes
-from ffruntime.units import BYTES, parse, show
 
 DEEPEST = 3  # earlier layers hold general features, which a few hundred samples only make worse
 

@@ -6,19 +6,19 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.graph.network import ONE_PASS, Network
-from ffruntime.learn import guards
-from ffruntime.learn.crossfit import CrossFit, Recipe
-from ffruntime.learn.lesson import Lesson
+from ffruntime.learn.activations import ActivationCache, LearningContext
+from ffruntime.learn.checks import guards
+from ffruntime.learn.checks.domain_shift import DomainShift, has_adapted
+from ffruntime.learn.checks.evaluation import Evaluation, mix_of
+from ffruntime.learn.checks.novelty import Novelty
+from ffruntime.learn.levels.cross_validation import CrossValidation, Recipe
+from ffruntime.learn.levels.stats import Evidence, match_statistics, record_statistics
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
-from ffruntime.learn.novelty import Novelty
 from ffruntime.learn.options import Options, Scope
-from ffruntime.learn.retune import retuned
-from ffruntime.learn.situation import Situation, has_adapted
-from ffruntime.learn.stats import Evidence, match_statistics, record_statistics
-from ffruntime.learn.trial import Trial, mix_of
-from ffruntime.learn.walk import Walk, Workshop
+from ffruntime.learn.recalibrate import recalibrated
+from ffruntime.learn.samples import UpdateSamples
 
-PACES, BOLD_PACE = (1.0, 0.5, 0.25), 3.0
+STEP_SCALES, LONG_STEP_SCALE = (1.0, 0.5, 0.25), 3.0
 EXPORT = "export"  # among an update's levels: it began again from the export's weights
 SAMPLES_FOR_COVARIANCE = 4
 
@@ -26,125 +26,129 @@ SAMPLES_FOR_COVARIANCE = 4
 @dataclass(frozen=True)
 class Outcome:
     objection: Optional[str]
-    before: Optional[Trial] = None
-    after: Optional[Trial] = None
-    pace: float = 1.0
+    before: Optional[Evaluation] = None
+    after: Optional[Evaluation] = None
+    step_scale: float = 1.0
     tried: dict[str, float] = field(default_factory=dict)
 
 
 class Search:
-    def __init__(self, workshop: Workshop, export: Network, lesson: Lesson, options: Options, scope: Scope) -> None:
-        self.workshop, self.export, self.lesson, self.options, self.scope = workshop, export, lesson, options, scope
-        self.live, self.judged = workshop.bundle.network, lesson.part(workshop, lesson.judged)
+    def __init__(
+        self, context: LearningContext, export: Network, samples: UpdateSamples, options: Options, scope: Scope
+    ) -> None:
+        self.context, self.export, self.samples, self.options, self.scope = context, export, samples, options, scope
+        self.live, self.judged = context.bundle.network, samples.part(context, samples.judged)
         self.tried: dict[str, float] = {}
-        before = self._trial(self.live)
-        self.as_exported = before if self.live is export else self._trial(export, (EXPORT,))
-        novelty = Novelty.of(export, Walk.begin(workshop, self.judged.x), self.as_exported.predicted_mix)
-        self.situation = Situation.of(before, novelty)
+        before = self._evaluate(self.live)
+        self.as_exported = before if self.live is export else self._evaluate(export, (EXPORT,))
+        novelty = Novelty.of(export, ActivationCache.begin(context, self.judged.x), self.as_exported.predicted_mix)
+        self.shift = DomainShift.of(before, novelty)
 
     def run(self) -> Outcome:
-        situation, force, before = self.situation, self.options.force, self.situation.before
+        shift, force, before = self.shift, self.options.force, self.shift.before
         if self._has_returned:
             return Outcome(None, before, self.as_exported)
         if not force and (objection := self._objection_at_sight()):
             return Outcome(objection, before)
-        best, pace = self._best_without_gradients(), 1.0
-        if self.lesson.y is None:
-            objection = guards.against_unlabelled(situation, best, self.export)
+        best, step_scale = self._best_without_gradients(), 1.0
+        if self.samples.y is None:
+            objection = guards.against_unlabelled(shift, best, self.export)
         elif force or not (objection := guards.against_labels(best, self.export)):
-            best, pace = self._best_with_gradients(best)
-            self.workshop.progress(1.0)
-            objection = guards.against_labelled(situation, best, self.export)
+            best, step_scale = self._best_with_gradients(best)
+            self.context.progress(1.0)
+            objection = guards.against_labelled(shift, best, self.export)
         if objection and not force:
-            return Outcome(objection, before, best, pace, self.tried)
-        network = retuned(best, self.export, situation.weight_of_labels)
-        network = replace(network, arrays={**network.arrays, **situation.remembered()})
-        return Outcome(None, before, replace(best, network=network), pace, self.tried)
+            return Outcome(objection, before, best, step_scale, self.tried)
+        network = recalibrated(best, self.export, shift.weight_of_labels)
+        network = replace(network, arrays={**network.arrays, **shift.remembered()})
+        return Outcome(None, before, replace(best, network=network), step_scale, self.tried)
 
     @property
     def _may_start_again(self) -> bool:
         """Whether the device has left the conditions that it adapted to, so that the export may be the better start."""
-        return has_adapted(self.live) and not self.situation.seen and STATS in self.scope and not self.options.picked
+        return has_adapted(self.live) and not self.shift.seen and STATS in self.scope and not self.options.picked
 
     @property
     def _has_returned(self) -> bool:
         """Whether it is back in the conditions of training, and the export does better there."""
-        before, exported = self.situation.before, self.as_exported
-        if self.situation.changed or not self._may_start_again:
+        before, exported = self.shift.before, self.as_exported
+        if self.shift.changed or not self._may_start_again:
             return False
         if before.y is None:
             return (exported.confidence or 0) > (before.confidence or 0)
         return exported.gain_over(before, 0.5) > 0
 
     def _objection_at_sight(self) -> Optional[str]:
-        objection = guards.against_samples(self.situation)
-        if objection or (self.lesson.y is not None and set(self.scope) != {STATS}):
+        objection = guards.against_samples(self.shift)
+        if objection or (self.samples.y is not None and set(self.scope) != {STATS}):
             return objection
-        return guards.against_statistics(self.situation, asked=bool(self.options.levels))
+        return guards.against_statistics(self.shift, asked=bool(self.options.levels))
 
-    def _best_without_gradients(self) -> Trial:
-        situation, before = self.situation, self.situation.before
-        if STATS not in self.scope or not (situation.changed or self.options.force):
+    def _best_without_gradients(self) -> Evaluation:
+        shift, before = self.shift, self.shift.before
+        if STATS not in self.scope or not (shift.changed or self.options.force):
             return before
-        walk, evidence = Walk.begin(self.workshop, self.judged.x, self.judged.y), self._evidence()
+        cache, evidence = ActivationCache.begin(self.context, self.judged.x, self.judged.y), self._evidence()
         # Matching covariances is nearly always the better way, but it amplifies noise where a signal is gone for good.
-        ways = [evidence, replace(evidence, balance=0)] if evidence.balance and not situation.seen else [evidence]
-        trials = [
-            self._trial(match_statistics(start.network, walk, self.scope[STATS], way), (*start.levels, STATS))
+        ways = [evidence, replace(evidence, balance=0)] if evidence.balance and not shift.seen else [evidence]
+        evaluations = [
+            self._evaluate(match_statistics(start.network, cache, self.scope[STATS], way), (*start.levels, STATS))
             for start in ([before, self.as_exported] if self._may_start_again else [before])
             for way in ways
         ]
         if before.y is None:
-            return max(trials, key=lambda trial: trial.confidence or 0)
-        best = min(trials, key=lambda trial: trial.losses.mean())
+            return max(evaluations, key=lambda evaluation: evaluation.confidence or 0)
+        best = min(evaluations, key=lambda evaluation: evaluation.losses.mean())
         self.tried["+".join(best.levels)] = best.error or 0.0
-        return best if self.options.levels or guards.stats_help(situation, best) else before
+        return best if self.options.levels or guards.stats_help(shift, best) else before
 
-    def _best_with_gradients(self, start: Trial) -> tuple[Trial, float]:
-        assert self.lesson.y is not None
+    def _best_with_gradients(self, start: Evaluation) -> tuple[Evaluation, float]:
+        assert self.samples.y is not None
         scope, asked = dict(self.scope), self.options.levels
-        if not asked and not guards.covers_classes(self.live, self.lesson.y):
+        if not asked and not guards.covers_classes(self.live, self.samples.y):
             scope.pop(LAYERS, None)  # a layer would give up what only the absent classes need
         if not scope.keys() & {READOUT, LAYERS}:
             return start, 1.0
-        fits, trials, gains = CrossFit(self.workshop, start.network, self.lesson, scope), {}, {}
+        fits, evaluations, gains = CrossValidation(self.context, start.network, self.samples, scope), {}, {}
 
         least = guards.least_gain(start)
         much = 10 * least
 
         def best_with(recipes: list[Recipe]) -> Recipe:
             for recipe in recipes:
-                trials[recipe] = Trial(
+                evaluations[recipe] = Evaluation(
                     start.network, fits.held_out(recipe, [ONE_PASS]), start.y, (*start.levels, recipe.level)
                 )
-                gains[recipe] = trials[recipe].gain_over(start, self.situation.caution)
+                gains[recipe] = evaluations[recipe].gain_over(start, self.shift.z_score)
             best = max(gains, key=gains.__getitem__)
             deep = max((recipe for recipe in gains if recipe.level == LAYERS), key=gains.__getitem__, default=best)
             # Layers gain more than readouts from the third of the samples that a fold lacks, so they win a near tie.
-            return deep if gains[deep] > much and trials[best].gain_over(trials[deep], 2) <= 0 else best
+            return deep if gains[deep] > much and evaluations[best].gain_over(evaluations[deep], 2) <= 0 else best
 
         # On mistakes alone, any change looks like a gain.
-        paces = PACES[-1:] if guards.only_mistakes(self.situation.before) and not self.options.force else PACES
-        best = best_with([Recipe(level, pace) for level in fits.levels for pace in paces])
-        if best.pace == 1 and gains[best] > much:  # there is much to learn, and perhaps more
-            best = best_with([Recipe(best.level, BOLD_PACE)])
+        step_scales = (
+            STEP_SCALES[-1:] if guards.only_mistakes(self.shift.before) and not self.options.force else STEP_SCALES
+        )
+        best = best_with([Recipe(level, step_scale) for level in fits.levels for step_scale in step_scales])
+        if best.step_scale == 1 and gains[best] > much:  # there is much to learn, and perhaps more
+            best = best_with([Recipe(best.level, LONG_STEP_SCALE)])
         for recipe in sorted(gains, key=gains.__getitem__):
-            self.tried["+".join(trials[recipe].levels)] = trials[recipe].error or 0.0
+            self.tried["+".join(evaluations[recipe].levels)] = evaluations[recipe].error or 0.0
         if gains[best] < least and (start.levels or not self.options.force):
             return start, 1.0
         network = fits.without(None, best)
         if best.level == LAYERS:
-            walk = Walk.begin(self.workshop, self.judged.x, self.judged.y)
-            network = record_statistics(network, walk, min(scope[LAYERS]), self._evidence())
-        return replace(trials[best], network=network, outputs=fits.held_out(best, network.modes)), best.pace
+            cache = ActivationCache.begin(self.context, self.judged.x, self.judged.y)
+            network = record_statistics(network, cache, min(scope[LAYERS]), self._evidence())
+        return replace(evaluations[best], network=network, outputs=fits.held_out(best, network.modes)), best.step_scale
 
     def _evidence(self) -> Evidence:
-        usual, y, count = self.live.arrays["class.share"], self.judged.y, len(self.judged) + self.situation.seen
+        usual, y, count = self.live.arrays["class.share"], self.judged.y, len(self.judged) + self.shift.seen
         mix = usual if y is None else mix_of(self.live, y)
         balance = float(np.clip((np.minimum(mix, usual).sum() - 0.5) / 0.3, 0, 1))
-        weight = 1.0 if self.options.force and not self.situation.changed else self.situation.weight
+        weight = 1.0 if self.options.force and not self.shift.changed else self.shift.weight
         return Evidence(mix, weight, balance * count / (count + SAMPLES_FOR_COVARIANCE))
 
-    def _trial(self, network: Network, levels: tuple[str, ...] = ()) -> Trial:
-        outputs = self.workshop.outputs(network, self.judged.x, np.arange(len(self.judged)), network.modes)
-        return Trial(network, outputs, self.judged.y, levels)
+    def _evaluate(self, network: Network, levels: tuple[str, ...] = ()) -> Evaluation:
+        outputs = self.context.outputs(network, self.judged.x, np.arange(len(self.judged)), network.modes)
+        return Evaluation(network, outputs, self.judged.y, levels)

@@ -8,20 +8,20 @@ from typing import Optional
 
 import numpy as np
 
+from ffruntime.bundle.state import State
+from ffruntime.bundle.store import Update, commit, locked
 from ffruntime.data import Samples
 from ffruntime.engines import choose_engine
 from ffruntime.errors import DataError
 from ffruntime.graph.network import Network
 from ffruntime.graph.ops import Conv, Linear
-from ffruntime.learn.candidate import in_float
-from ffruntime.learn.guards import against_lesson
-from ffruntime.learn.lesson import FOLDS, Lesson
+from ffruntime.learn.activations import LearningContext
+from ffruntime.learn.checks.guards import against_input
 from ffruntime.learn.memory import STATS
 from ffruntime.learn.options import Options
+from ffruntime.learn.requantize import in_float
+from ffruntime.learn.samples import FOLDS, UpdateSamples
 from ffruntime.learn.search import Outcome, Search
-from ffruntime.learn.walk import Workshop
-from ffruntime.state import State
-from ffruntime.store import Update, commit, locked
 
 
 def finetune(
@@ -36,33 +36,33 @@ def finetune(
         generation, bundle = state.live()
         scope = options.scope(bundle.network)
         scratch = None if options.dry_run else state.root
-        workshop = Workshop(choose_engine(bundle, engine), bundle, scratch, options.memory_bytes, progress)
-        lesson = Lesson.of(workshop, read())
-        if lesson.y is None and (STATS not in scope or set(options.levels) - {STATS}):
+        context = LearningContext(choose_engine(bundle, engine), bundle, scratch, options.memory_bytes, progress)
+        samples = UpdateSamples.of(context, read())
+        if samples.y is None and (STATS not in scope or set(options.levels) - {STATS}):
             raise DataError(
                 "The data has no labels, which only the level stats can do without. "
                 "Give each class a folder, or put the labels in `y`."
             )
-        objection = against_lesson(lesson, bundle.network)
-        if objection and not (options.force and len(lesson) >= FOLDS):
+        objection = against_input(samples, bundle.network)
+        if objection and not (options.force and len(samples) >= FOLDS):
             outcome = Outcome(objection)
         else:
             export = state.open(0).network if generation else bundle.network
-            outcome = Search(workshop, export, lesson, options, scope).run()
-        update = replace(_record(outcome, lesson, generation), dry_run=options.dry_run)
+            outcome = Search(context, export, samples, options, scope).run()
+        update = replace(_record(outcome, samples, generation), dry_run=options.dry_run)
         if outcome.objection or outcome.after is None or options.dry_run:
             return update
         return commit(state, bundle.rewritten(outcome.after.network), replace(update, kept=True))
 
 
-def _record(outcome: Outcome, lesson: Lesson, generation: int) -> Update:
+def _record(outcome: Outcome, samples: UpdateSamples, generation: int) -> Update:
     before, after = outcome.before, outcome.after
     update = Update(
         kept=False,
         generation=generation,
-        reason=outcome.objection or _account(outcome, lesson),
-        samples=len(lesson),
-        labelled=lesson.y is not None,
+        reason=outcome.objection or _account(outcome, samples),
+        samples=len(samples),
+        labelled=samples.y is not None,
         parent=generation,
         time=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
         error_before=before.error if before else None,
@@ -80,12 +80,12 @@ def _record(outcome: Outcome, lesson: Lesson, generation: int) -> Update:
     )
 
 
-def _account(outcome: Outcome, lesson: Lesson) -> str:
+def _account(outcome: Outcome, samples: UpdateSamples) -> str:
     assert outcome.after is not None
-    damped = f", damped to {outcome.pace:.0%}" if outcome.pace < 1 else ""
-    left_out = f" ({lesson.left_out} blank or repeated ones were left out)" if lesson.left_out else ""
-    kind = "unlabelled" if lesson.y is None else "labelled"
-    return f"{'+'.join(outcome.after.levels)}{damped}, on {len(lesson):,} {kind} samples{left_out}."
+    damped = f", damped to {outcome.step_scale:.0%}" if outcome.step_scale < 1 else ""
+    left_out = f" ({samples.left_out} blank or repeated ones were left out)" if samples.left_out else ""
+    kind = "unlabelled" if samples.y is None else "labelled"
+    return f"{'+'.join(outcome.after.levels)}{damped}, on {len(samples):,} {kind} samples{left_out}."
 
 
 def _changes(old: Network, new: Network, number: int) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""Putting a bundle together, checking it, and moving it into place."""

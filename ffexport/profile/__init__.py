@@ -1,0 +1,1 @@
+"""Memory and latency per board: counting them, and showing them."""

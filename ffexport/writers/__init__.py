@@ -1,0 +1,1 @@
+"""A writer per format. Each translates operations, and decides nothing."""

@@ -1,0 +1,180 @@
+"""A graph as one ONNX file, for any batch size.
+
+Quantised tensors and weights are uint8, 128 above their int8 values: uint8 times int8 saturates on AVX2.
+Tensors are channels last, as everywhere else. ONNX Runtime cancels the transposes around each convolution.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce, singledispatchmethod
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ffruntime.bundle.slots import Encoding, Slot, encode
+from ffruntime.graph import ops
+from ffruntime.graph.network import Graph
+
+OPSET, IR_VERSION = 13, 7
+CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+def write_onnx(graph: Graph) -> tuple[bytes, tuple[Slot, ...]]:
+    writer = _Writer(graph)
+    for op in graph.ops:
+        writer.translate(op)
+    return writer.finish()
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: dict[str, onnx.TensorProto] = {}
+        self.encodings: dict[str, Encoding] = {}
+
+    # Operations.
+
+    @singledispatchmethod
+    def translate(self, op: ops.Operation) -> None:
+        raise NotImplementedError(op)
+
+    @translate.register
+    def _(self, op: ops.Conv) -> None:
+        source, weight = op.inputs[0], op.array(self.graph.arrays, "weight")
+        integer = weight.dtype == np.int8
+        x = source if integer else self.real(source)
+        x = self.reshape(x, (weight.shape[3], 1, 1)) if op.flatten else self.emit("Transpose", x, perm=CHANNELS_FIRST)
+        geometry = {"kernel_shape": weight.shape[1:3], "pads": op.padding * 2, "strides": op.stride}
+        kernel, bias = self.constant(f"{op.output}.weight", "onnx"), self.constant(f"{op.output}.bias")
+        if integer:
+            # After a ReLU the zero point is the least value, so saturation is the ReLU.
+            kernel_scale = self.constant(f"{op.output}.weight_scale"), self.literal(np.uint8(128))
+            y = self.emit(
+                "QLinearConv", x, *self.scale(source), kernel, *kernel_scale, *self.scale(op.output), bias, **geometry
+            )
+        else:
+            y = self.emit("Conv", x, kernel, bias, **geometry)
+            y = self.emit("Relu", y) if op.relu else y
+        self.name(self.emit("Transpose", self.max_pool(y, op.pool), perm=CHANNELS_LAST), op.output)
+
+    @translate.register
+    def _(self, op: ops.AddLabel) -> None:
+        shape = self.graph.extents[op.inputs[0]].shape
+        shares = self.constant(f"{op.output}.{'neutral' if op.labels == 'neutral' else 'table'}")
+        if op.labels == "given":
+            shares = self.reshape(self.emit("MatMul", op.inputs[1], shares), (1, math.prod(shape)))
+        y = self.reshape(self.emit("Add", self.reshape(self.real(op.inputs[0]), (1, math.prod(shape))), shares), shape)
+        if op.pool != (1, 1):
+            y = self.emit(
+                "Transpose", self.max_pool(self.emit("Transpose", y, perm=CHANNELS_FIRST), op.pool), perm=CHANNELS_LAST
+            )
+        self.store(op, self.emit("Relu", y))
+
+    @translate.register
+    def _(self, op: ops.Affine) -> None:
+        scaled = self.emit("Mul", self.real(op.inputs[0]), self.constant(f"{op.output}.gain"))
+        self.store(op, self.emit("Add", scaled, self.constant(f"{op.output}.offset")))
+
+    @translate.register
+    def _(self, op: ops.Normalize) -> None:
+        x = self.real(op.inputs[0])
+        axes = range(1, 1 + len(self.graph.extents[op.output].shape))
+        power = self.emit("ReduceMean", self.emit("Mul", x, x), axes=list(axes))
+        y = self.emit("Div", x, self.emit("Sqrt", self.emit("Add", power, self.literal(np.float32(ops.NORM_EPSILON)))))
+        self.store(op, self.emit("Relu", y) if op.relu else y)
+
+    @translate.register
+    def _(self, op: ops.Energy) -> None:
+        height, width, _ = self.graph.extents[op.inputs[0]].shape
+        cells = self.emit("MatMul", self.literal(ops.grid_matrix(height, width)), self.squares(op.inputs[0]))
+        self.store(op, self.reshape(cells, self.graph.extents[op.output].shape))
+
+    @translate.register
+    def _(self, op: ops.Goodness) -> None:
+        channels = self.graph.extents[op.inputs[0]].shape[2]
+        energy = self.emit("ReduceMean", self.squares(op.inputs[0]), axes=[1])
+        groups = self.reshape(energy, (*self.graph.extents[op.output].shape, channels // op.groups))
+        self.store(op, self.emit("ReduceMean", groups, axes=[2], keepdims=0))
+
+    @translate.register
+    def _(self, op: ops.Linear) -> None:
+        x = self.emit("Flatten", self.real(op.inputs[0]))
+        self.store(
+            op, self.emit("Gemm", x, self.constant(f"{op.output}.weight"), self.constant(f"{op.output}.bias"), transB=1)
+        )
+
+    @translate.register
+    def _(self, op: ops.Sum) -> None:
+        self.store(op, reduce(lambda a, b: self.emit("Add", a, b), map(self.real, op.inputs)))
+
+    @translate.register
+    def _(self, op: ops.Softmax) -> None:
+        self.store(op, self.emit("Softmax", self.real(op.inputs[0]), axis=-1))
+
+    # Steps that operations share.
+
+    def real(self, name: str) -> str:
+        return self.emit("DequantizeLinear", name, *self.scale(name)) if self.graph.is_quantized(name) else name
+
+    def store(self, op: ops.Operation, real: str) -> None:
+        quantized = self.graph.is_quantized(op.output)
+        self.name(self.emit("QuantizeLinear", real, *self.scale(op.output)) if quantized else real, op.output)
+
+    def scale(self, name: str) -> tuple[str, str]:
+        return self.constant(f"{name}.scale", scalar=True), self.constant(f"{name}.zero_point", "onnx", scalar=True)
+
+    def squares(self, name: str) -> str:  # [batch, positions, channels]
+        height, width, channels = self.graph.extents[name].shape
+        x = self.real(name)
+        return self.reshape(self.emit("Mul", x, x), (height * width, channels))
+
+    def reshape(self, x: str, shape: Sequence[int]) -> str:
+        return self.emit("Reshape", x, self.literal(np.array([-1, *shape], np.int64)))
+
+    def max_pool(self, x: str, pool: ops.Pair) -> str:
+        return x if pool == (1, 1) else self.emit("MaxPool", x, kernel_shape=pool, strides=pool)
+
+    # The file.
+
+    def emit(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        output = f"{kind.lower()}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def name(self, latest: str, name: str) -> None:
+        """Give the newest node's output the name that it has in the graph."""
+        assert self.nodes[-1].output[0] == latest
+        self.nodes[-1].output[0] = name
+
+    def literal(self, array: Any) -> str:
+        name = f"literal{len(self.initializers)}"
+        self.initializers[name] = numpy_helper.from_array(np.asarray(array), name)
+        return name
+
+    def constant(self, name: str, encoding: Encoding = "plain", scalar: bool = False) -> str:
+        array = encode(self.graph.arrays[name], encoding)
+        self.initializers[name] = numpy_helper.from_array(array.reshape(()) if scalar else array, name)
+        self.encodings[name] = encoding
+        return name
+
+    def finish(self) -> tuple[bytes, tuple[Slot, ...]]:
+        inputs, outputs = ([self.describe(name) for name in names] for names in (self.graph.inputs, self.graph.outputs))
+        graph = helper.make_graph(self.nodes, "ffedge", inputs, outputs, list(self.initializers.values()))
+        model = helper.make_model(
+            graph, producer_name="ffedge", ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]
+        )
+        content, slots, end = model.SerializeToString(), [], 0
+        for name, tensor in self.initializers.items():
+            record = tensor.SerializeToString()  # starts with the tensor's name, and ends with its data
+            end = content.index(record, end) + len(record)
+            if name in self.encodings:
+                slots.append(Slot(name, self.encodings[name], end - len(tensor.raw_data)))
+        return content, tuple(slots)
+
+    def describe(self, name: str) -> onnx.ValueInfoProto:
+        extent = self.graph.extents[name]
+        kind = onnx.TensorProto.UINT8 if self.graph.is_quantized(name) else onnx.TensorProto.FLOAT
+        return helper.make_tensor_value_info(name, kind, ["batch" if extent.rows == 1 else "rows", *extent.shape])

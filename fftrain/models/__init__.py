@@ -1,0 +1,1 @@
+"""Networks as PyTorch modules, and where they come from."""

@@ -1,0 +1,86 @@
+"""The training loop."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ffruntime.base.records import from_plain, to_plain
+from ffruntime.data import Dataset, Samples
+from ffruntime.errors import FFError
+from fftrain.checkpoint import Epoch
+from fftrain.rules.base import Rule
+from fftrain.settings import Settings
+from fftrain.training.augment import Augmentation
+from fftrain.training.defaults import spread
+from fftrain.training.hardware import Hardware
+from fftrain.training.optimizer import Optimizer
+from fftrain.training.scoring import layer_errors, outputs_of
+from fftrain.training.step import Step
+
+BLOW_UP = 50  # an epoch whose loss is this many times that of the untrained network has diverged
+
+
+class DivergenceError(FFError):
+    """Training has blown up."""
+
+
+class Trainer:
+    """Each epoch draws its random numbers from the seed and its own number, so a resumed run is the same run."""
+
+    def __init__(
+        self, rule: Rule, settings: Settings, dataset: Dataset, validation: Samples, hardware: Hardware
+    ) -> None:
+        self.settings, self.train, self.validation, self.hardware = settings, dataset.train, validation, hardware
+        some = spread(self.train, 10_000)
+        rule.fit_scales(some.x, np.asarray(some.y))
+        self.rule = rule.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizer = Optimizer(rule, settings.optimizer, settings.lr, hardware)
+        augment = Augmentation(settings.flip, settings.shift, settings.cutout)
+        self.step = Step(rule, self.optimizer, augment, settings.chunk or len(rule.bodies), hardware)
+        self.steps = len(self.train) // settings.batch_size
+        self.history: list[Epoch] = []
+        self._first_loss: float | None = None
+
+    def run_epoch(self, bar: tqdm) -> Epoch:
+        done, settings, hardware = len(self.history), self.settings, self.hardware
+        random = np.random.default_rng([settings.seed, done])
+        torch.manual_seed(int(random.integers(2**62)) + hardware.rank)
+        batches = self._order(random)[: self.steps * settings.batch_size].reshape(self.steps, -1)
+        y, losses = np.asarray(self.train.y), []
+        self.rule.train()
+        for step, batch in enumerate(batches, done * self.steps):
+            rows = batch[hardware.rank :: hardware.processes]
+            self.optimizer.set_progress((step + 0.5) / (settings.epochs * self.steps))
+            losses.append(self.step(torch.from_numpy(self.train.x[rows]), torch.from_numpy(y[rows]), step))
+            bar.update()
+        self._first_loss = self._first_loss or abs(float(losses[0]))
+        loss = float(torch.stack(losses).mean())
+        outputs = outputs_of(self.rule, self.validation.x)
+        if not loss < BLOW_UP * max(self._first_loss, 1) or not all(np.isfinite(o).all() for o in outputs.values()):
+            raise DivergenceError(f"Training diverged in epoch {done + 1}. Try --lr {settings.lr / 10:g}, or lower.")
+        self.history.append(Epoch(done + 1, loss, layer_errors(self.rule, outputs, np.asarray(self.validation.y))))
+        return self.history[-1]
+
+    def state(self) -> dict[str, Any]:
+        tensors = copy.deepcopy({"rule": self.rule.state_dict(), "optimizer": self.optimizer.state()})
+        return {**tensors, "history": to_plain(self.history), "first_loss": self._first_loss}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.rule.load_state_dict(state["rule"])
+        self.optimizer.restore(state["optimizer"])
+        self.history = [from_plain(Epoch, epoch) for epoch in state["history"]]
+        self._first_loss = state["first_loss"]
+
+    def _order(self, random: np.random.Generator) -> np.ndarray:
+        """Every sample once; or, where classes are far from even, a draw in which the rare ones come more often."""
+        count = len(self.train)
+        if self.rule.task.classifies:
+            sizes = np.bincount(np.asarray(self.train.y))[self.train.y]
+            if sizes.max() > 3 * sizes.min():
+                weights = sizes**-0.5
+                return random.choice(count, count, p=weights / math.fsum(weights))
+        return random.permutation(count)

@@ -1,0 +1,112 @@
+"""A whole run, from a data set to model.pt."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from ffruntime.data import Dataset, Samples, hold_out
+from ffruntime.data.sources import TABLE_SUFFIXES
+from ffruntime.errors import OptionError
+from fftrain.checkpoint import Checkpoint, Epoch
+from fftrain.rules.registry import build_rule
+from fftrain.settings import Request
+from fftrain.training.defaults import settle
+from fftrain.training.finish import finish
+from fftrain.training.hardware import claim_hardware
+from fftrain.training.loop import DivergenceError, Trainer
+from fftrain.training.progress import Progress
+
+VALIDATION_SHARE, MOST_VALIDATION = 0.15, 2500
+DATA_SUFFIXES = {".npz", ".npy", *TABLE_SUFFIXES}
+
+log = logging.getLogger("ffedge")
+
+
+def split_off_validation(dataset: Dataset, seed: int) -> tuple[Dataset, Samples]:
+    share = min(VALIDATION_SHARE, max(MOST_VALIDATION, 25 * dataset.task.outputs) / len(dataset.train))
+    train, validation = hold_out(dataset.train, share, seed)
+    return replace(dataset, train=train), validation
+
+
+def train(
+    dataset: Dataset, validation: Samples, request: Request, output: Path | None, resume: bool, device: str | None
+) -> Checkpoint | None:
+    """Under `torchrun`, the first process alone writes files and returns the checkpoint."""
+    if output is not None:
+        check_writable(output)
+        if output.suffix.lower() in DATA_SUFFIXES and output.exists():
+            raise OptionError(f"{output} is data, not a checkpoint, so it stays as it is. Use a name such as model.pt.")
+    elif resume:
+        raise OptionError("A run without an output saves nothing to resume from. Give the output of the first run.")
+    with claim_hardware(device) as hardware, torch.random.fork_rng(devices=[]):
+        settings = settle(request, dataset)
+        leads = hardware.rank == 0
+        if settings.batch_size < 2 * hardware.processes:
+            raise OptionError("Each process needs two samples a step. Raise --batch-size, or give more data.")
+        torch.manual_seed(settings.seed)
+        rule = build_rule(settings, dataset.preprocessing, dataset.task)
+        trainer = Trainer(rule, settings, dataset, validation, hardware)
+        progress = Progress(output, settings, dataset, validation) if output and (leads or resume) else None
+        if progress and resume:
+            trainer.restore(progress.load())
+        elif progress:
+            progress.set_aside()
+        if leads:
+            log.info(
+                f"Training {settings.model} ({rule.parameter_count:,} parameters) with the {settings.rule} rule "
+                f"on {hardware.device}: {len(dataset.train):,} samples, and {len(validation):,} to validate on."
+            )
+        _run_epochs(trainer, progress if leads else None, output)
+        if not leads:
+            return None
+        checkpoint = finish(trainer, dataset.test)
+    if output and progress:
+        checkpoint.save(output)
+        progress.path.unlink()
+    return checkpoint
+
+
+def check_writable(path: Path) -> None:
+    """Find out before the work, not after it."""
+    if path.is_dir():
+        raise OptionError(f"{path} is a folder. Give the name of a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise OptionError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def _run_epochs(trainer: Trainer, progress: Progress | None, output: Path | None) -> None:
+    epochs, done, leads = trainer.settings.epochs, len(trainer.history), trainer.hardware.rank == 0
+    good = trainer.state()
+    hidden = None if leads else True  # None shows the bar on a terminal only
+    with tqdm(
+        total=epochs * trainer.steps, initial=done * trainer.steps, unit="step", leave=False, disable=hidden
+    ) as bar:
+        for _ in range(done, epochs):
+            try:
+                epoch = trainer.run_epoch(bar)
+            except DivergenceError as error:
+                if not (progress and output and trainer.history):
+                    raise
+                kept = output.with_name(f"{output.stem}.last-good{output.suffix}")
+                trainer.restore(good)
+                finish(trainer, None).save(kept)
+                raise DivergenceError(f"{error}\nEpoch {len(trainer.history)} is kept as {kept}.") from None
+            good = trainer.state()
+            if progress:
+                progress.save(good)
+            if leads:
+                with tqdm.external_write_mode():
+                    log.info(_epoch_line(epoch, epochs, trainer.rule.task.classifies))
+
+
+def _epoch_line(epoch: Epoch, epochs: int, classifies: bool) -> str:
+    form, name = ("5.1f", "error per layer, %:") if classifies else (".4g", "RMSE per layer:")
+    errors = " ".join(f"{error:{form}}" for error in epoch.layer_errors if error is not None)
+    return f"epoch {epoch.epoch:{len(str(epochs))}}/{epochs}  loss {epoch.loss:.3f}  validation {name} {errors}"

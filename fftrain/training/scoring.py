@@ -1,0 +1,53 @@
+"""What a rule's layers make of a set of samples."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ffruntime.graph.metrics import error_of
+from ffruntime.graph.network import tensor_name
+from fftrain.rules.base import Rule
+
+
+def prepared_batches(rule: Rule, x: np.ndarray) -> Iterator[Tensor]:
+    device = rule.inputs.offset.device
+    size = max((2**22 if device.type == "cuda" else 2**18) // math.prod(x.shape[1:]), 16)
+    bounds = np.linspace(0, len(x), math.ceil(len(x) / size) + 1).astype(int)
+    for start, end in pairwise(bounds):
+        yield rule.prepare(torch.from_numpy(np.array(x[start:end])).to(device))
+
+
+@torch.no_grad()
+def outputs_of(rule: Rule, x: np.ndarray) -> dict[str, np.ndarray]:
+    """Every readout's tensor, [samples, outputs], in float32."""
+    rule.eval()
+    parts = [rule(batch) for batch in prepared_batches(rule, x)]
+    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+
+def layer_errors(rule: Rule, outputs: dict[str, np.ndarray], y: np.ndarray) -> tuple[float | None, ...]:
+    """The error of each layer's own prediction."""
+    gain, offset = rule.targets.deviation.cpu().numpy(), rule.targets.offset.cpu().numpy()
+    names = [tensor_name(number, rule.output) for number in rule.shapes]
+    return tuple(error_of(outputs[name] * gain + offset, y) if name in outputs else None for name in names)
+
+
+@torch.no_grad()
+def settle_norms(rule: Rule, x: np.ndarray, y: np.ndarray) -> None:
+    """Set each BatchNorm's statistics from plain samples. The running ones lag behind a short run's weights."""
+    norms = [module for module in rule.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    rule.train()
+    torch.manual_seed(0)
+    order, done = np.random.default_rng(0).permutation(len(x)), 0
+    for batch in prepared_batches(rule, x[order]):
+        target = rule.prepare_target(torch.from_numpy(y[order[done : done + len(batch)]]).to(batch.device))
+        done += len(batch)
+        for norm in norms:
+            norm.momentum = len(batch) / done
+        signal, _ = rule.begin(batch, target)
+        for number in rule.shapes:
+            signal, _ = rule.advance(number, signal, target)

@@ -1,0 +1,148 @@
+"""What a network learns on a chip, and where that lies in the arena. ffmicro/learning.h has the matching structs."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ffmicro.layout.schedule import Step, filter_depth, schedule_pass
+from ffmicro.layout.syntax import WORD, round_up
+from ffmicro.layout.translate import Translator
+from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.graph.ops import Conv, Linear
+from ffruntime.learn.checks import guards
+from ffruntime.learn.levels import stats
+from ffruntime.learn.levels.descent import readouts_of
+from ffruntime.learn.memory import READOUT, STATS
+
+HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES, MOMENTS_BYTES = 32, 36, 12, 8
+# Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.
+RECOLOURED_BYTES, WIDEST_COVARIANCE = 6144, 32
+
+
+class Learning:
+    """The arena is the programs' tensors, a tally, then the state: a header, and what each level has learned.
+
+    A level's state ends on a whole program unit, so that it goes to flash straight from the arena.
+    """
+
+    kind = "learning"
+
+    def __init__(self, network: Network, inference_bytes: int, program_bytes: int) -> None:
+        self.network, self._unit = network, math.lcm(program_bytes, WORD)
+        terms = {term for mode in network.modes.values() for stop in mode.exits for term in stop.terms}
+        # A regressor's answer may lie in the very shift that `stats` would take out.
+        self.convs = [op for op in network.graph(terms).ops if isinstance(op, Conv) and network.task.classifies]
+        self.readouts = {op: number for op, number in readouts_of(network).items() if self._step_scale(op, number)}
+        keep = [name for op in self.readouts for name in (op.inputs[0], op.output)]
+        self.schedule = schedule_pass(network, keep, [op.output for op in self.convs])
+        self.covariances = self._choose_covariances()
+
+        self.offsets: dict[str, int] = {}  # in the state
+        self.state_bytes: dict[str, int] = {}  # by level
+        channels = {op.output: CHANNEL_BYTES * len(self._weight(op)) for op in self.convs}
+        self._lay_out(STATS, channels | {f"{op.output}.weight": self._weight_bytes(op) for op in self.covariances})
+        self._lay_out(READOUT, {op.output: self._correction_bytes(op) for op in self.readouts})
+        self.tally_offset = max(inference_bytes, self.schedule.arena_bytes)
+        self.state_offset = self.tally_offset + TALLY_BYTES
+        least = self.state_bytes.get(STATS, 0) + self._scratch_bytes()
+        self.arena_bytes = {level: self.state_offset + max(size, least) for level, size in self.state_bytes.items()}
+
+    @property
+    def stage_count(self) -> int:
+        return len(self.convs) + len(self.covariances)
+
+    def describe(self, translator: Translator) -> dict[str, Any]:
+        """The fields of an ffm_learning."""
+        steps, arrays = {step.op: step for step in self.schedule.steps}, self.network.arrays
+        stages = [stage for op in self.convs for stage in self._stages(translator, steps[op], op)]
+        readouts = [
+            {
+                "op": translator.describe(steps[op]),
+                "features": self.schedule.tensors[op.inputs[0]].offset,
+                "scores": self.schedule.tensors[op.output].offset,
+                "alone": self._is_alone(number),
+                "step_scale": self._step_scale(op, number),
+            }
+            for op, number in self.readouts.items()
+        ]
+        guess, usual = 1 / self.network.task.outputs, self.network.modes[ONE_PASS].confidence or 0.0
+        return {
+            "network": "&network",
+            "program": "learning_pass",
+            "stage_count": len(stages),
+            "readout_count": len(readouts),
+            "stages": translator.define("stages", "ffm_stage", stages),
+            "readouts": translator.define("readouts", "ffm_readout", readouts),
+            "largest_gain": stats.LARGEST_GAIN,
+            "tolerated_fall": guards.CONFIDENCE_DROP,
+            "least_confidence": guess + guards.LEAST_CONFIDENCE * (usual - guess),
+            "target_gain": translator.define("target_gain", "float", arrays.get("target.gain", ())),
+            "target_offset": translator.define("target_offset", "float", arrays.get("target.offset", ())),
+        }
+
+    def _stages(self, translator: Translator, step: Step, op: Conv) -> list[list[str]]:
+        arrays = self.network.arrays
+        unit = op.array(arrays, "bias_scale").astype(np.float64)
+        moments = np.column_stack([op.array(arrays, "mean") / unit, op.array(arrays, "variance") / unit**2]).tolist()
+        stages = [["NULL", translator.define(f"{op.output}.moments", "ffm_moments", moments, step.layer)]]
+        if op in self.covariances:
+            covariance, first = self.covariances[op].astype(np.float64), step.layer == 1
+            covariance /= max(covariance.diagonal().mean(), 1e-20)
+            size, ridge, (_, *kernel, channels) = len(covariance), stats.RIDGES[not first], self._weight(op).shape
+            colour = {
+                "patch": kernel if size > channels else [1, 1],
+                "n": size,
+                "covariance": translator.array(
+                    step, "covariance", (covariance + ridge * np.eye(size)).astype(np.float32)
+                ),
+                "ridge": ridge,
+                "floor": np.linalg.eigvalsh(covariance)[0],
+                "noise_share": stats.NOISE_SHARE * first,
+                "strength": 1.0 if first else stats.RECOLOURING,
+            }
+            stages.insert(0, ["&" + translator.define(f"{op.output}.colour", "ffm_colour", colour, step.layer), "NULL"])
+        return [[translator.describe(step), *stage] for stage in stages]
+
+    def _choose_covariances(self) -> dict[Conv, np.ndarray]:
+        """Of whole patches where those are small, or else of the channels, which are a corner of the same matrix."""
+        chosen: dict[Conv, np.ndarray] = {}
+        for op in self.convs:
+            matrix, channels = self.network.arrays.get(f"{op.output}.covariance", ()), self._weight(op).shape[-1]
+            size = len(matrix) if len(matrix) <= WIDEST_COVARIANCE else channels
+            if 1 < size <= WIDEST_COVARIANCE and sum(map(self._weight_bytes, [*chosen, op])) <= RECOLOURED_BYTES:
+                chosen[op] = np.asarray(matrix)[:size, :size]
+        return chosen
+
+    def _lay_out(self, level: str, sizes: dict[str, int]) -> None:
+        end = max(self.state_bytes.values(), default=HEADER_BYTES)
+        for name, size in sizes.items():
+            self.offsets[name], end = end, end + size
+        if sizes:
+            self.state_bytes[level] = round_up(end, self._unit)
+
+    def _weight(self, op: Conv | Linear) -> np.ndarray:
+        return op.array(self.network.arrays, "weight")
+
+    def _weight_bytes(self, op: Conv) -> int:
+        return round_up(len(self._weight(op)), 2) * filter_depth(op, self.network.arrays)
+
+    def _correction_bytes(self, op: Linear) -> int:
+        outputs, inputs = self._weight(op).shape
+        return WORD * (2 + inputs + outputs) + round_up(2 * inputs * outputs, WORD)
+
+    def _scratch_bytes(self) -> int:
+        """For the hungriest stage of `stats`."""
+        moments = [MOMENTS_BYTES * len(self._weight(op)) for op in self.convs]
+        colours = [WORD * (3 * m.size + 5 * len(m) + self._weight(op)[0].size) for op, m in self.covariances.items()]
+        return max(moments + colours, default=0)
+
+    def _is_alone(self, number: int) -> bool:
+        """A layer's readout learns by itself, unless the layer's loss is on goodness: then it is a term of the head."""
+        loss = self.network.layers[number - 1].loss
+        return loss is not None and not loss.on.endswith(".goodness")
+
+    def _step_scale(self, op: Linear, number: int) -> float:
+        """The terms of a head correct one error between them. 0 is for a readout that has no loss to learn from."""
+        (stop,) = self.network.modes[ONE_PASS].exits
+        return 1.0 if self._is_alone(number) else (op.output in stop.terms) / (stop.gain * len(stop.terms))

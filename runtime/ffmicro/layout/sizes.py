@@ -1,0 +1,126 @@
+"""What a network takes on a microcontroller, worked out without a compiler, and whether it fits."""
+
+import math
+from dataclasses import dataclass
+
+from ffboards import Board, board_names, load_board
+from ffmicro.layout.source import INFERENCE, Source
+from ffruntime.base.units import BYTES, show
+from ffruntime.errors import OptionError
+from ffruntime.graph.network import Network
+from ffruntime.graph.quantize import int8_tensors, quantize
+
+# Upper bounds, which the tests hold against builds for each core at -Os.
+KERNEL_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 5120, 6144, 4096, 28
+STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
+HANDLE_BYTES = 40  # an ffm_model and an ffm_result, which count as stack
+
+
+@dataclass(frozen=True)
+class LayerFootprint:
+    flash_bytes: int  # its constants
+    ram_bytes: int  # the part of the arena that is in use while it runs, in the mode that needs most
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Constants and arenas are exact; code and stack are upper bounds."""
+
+    constant_bytes: int
+    code_bytes: int
+    slot_bytes: int  # each of the two for learned state, in whole sectors; 0 where nothing can be learned
+    arena_bytes: int  # for inference in every mode
+    input_bytes: int
+    stack_bytes: int
+    learning_ram_bytes: dict[str, int]  # by level, with input and stack
+    levels: tuple[str, ...]  # those that the board can hold, which the library offers
+    layers: tuple[LayerFootprint, ...]
+    board: Board
+
+    @property
+    def flash_bytes(self) -> int:
+        return self.constant_bytes + self.code_bytes + 2 * self.slot_bytes
+
+    @property
+    def ram_bytes(self) -> int:
+        return self.arena_bytes + self.input_bytes + self.stack_bytes
+
+    @property
+    def fits(self) -> bool:
+        """Beside the board's reserve for the application."""
+        return self.fits_flash and self.ram_bytes <= (self.board.free_ram_bytes or 0)
+
+    @property
+    def fits_flash(self) -> bool:
+        return self.flash_bytes <= (self.board.free_flash_bytes or 0)
+
+
+def footprint(network: Network, board: Board) -> Footprint:
+    """A float network is sized as the int8 one that it would become."""
+    if network.precision == "float":
+        network = quantize(network, dict.fromkeys(int8_tensors(network), (-1.0, 1.0)))
+    return fit(network, board)[1]
+
+
+def fit(network: Network, board: Board) -> tuple[Source, Footprint]:
+    """The library with as many levels of learning as the board can hold, down to none."""
+    source = Source(network, board)
+    ram = {
+        level: size + _input_bytes(network) + LEARNING_STACK_BYTES
+        for level, size in source.arena_bytes.items()
+        if level != INFERENCE
+    }
+    levels = tuple(level for level in ram if ram[level] <= (board.free_ram_bytes or 0))
+    for count in range(len(levels), 0, -1):
+        if (sizes := _measure(source, levels[:count], ram)).fits:
+            return source, sizes
+    source = Source(network, board, learns=False)
+    return source, _measure(source, (), ram)
+
+
+def _input_bytes(network: Network) -> int:
+    return math.prod(network.preprocessing.shape) * (1 if network.preprocessing.dtype == "uint8" else 4)
+
+
+def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Footprint:
+    flash, board = source.flash_by_layer(), source.board
+    layers = tuple(
+        LayerFootprint(flash[number], max(schedule.live_bytes(number) for schedule in source.schedules.values()))
+        for number in range(1, len(source.network.layers) + 1)
+    )
+    code = KERNEL_CODE_BYTES + LEARNING_CODE_BYTES * bool(levels) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
+    return Footprint(
+        constant_bytes=flash.total(),
+        code_bytes=code + CALL_CODE_BYTES * sum(len(program.steps) for program in source.programs.values()),
+        slot_bytes=source.slot_bytes(levels),
+        arena_bytes=source.arena_bytes[INFERENCE],
+        input_bytes=_input_bytes(source.network),
+        stack_bytes=STACK_BYTES,
+        learning_ram_bytes=ram,
+        levels=levels,
+        layers=layers,
+        board=board,
+    )
+
+
+def check_fit(network: Network, sizes: Footprint) -> None:
+    if sizes.fits:
+        return
+    board = sizes.board
+    if sizes.fits_flash:
+        need, shares = f"{_show(sizes.ram_bytes)} of RAM", [layer.ram_bytes for layer in sizes.layers]
+        free, reserved = board.free_ram_bytes, board.reserved_ram_bytes
+    else:
+        need, shares = f"{_show(sizes.flash_bytes)} of flash", [layer.flash_bytes for layer in sizes.layers]
+        free, reserved = board.free_flash_bytes, board.reserved_flash_bytes
+    chips = [chip for chip in map(load_board, board_names()) if chip.is_microcontroller]
+    roomier = ", ".join(chip.name for chip in chips if footprint(network, chip).fits) or "rpi"
+    raise OptionError(
+        f"The model needs {need}; {board.name} has {_show(free or 0)}, after {_show(reserved)} for the application.\n"
+        f"The largest layer is {shares.index(max(shares)) + 1} ({_show(max(shares))}). "
+        f"Train a narrower --model or a smaller --input-size, or use a --target that it fits: {roomier}."
+    )
+
+
+def _show(size: int) -> str:
+    return show(size, BYTES)

@@ -1,0 +1,82 @@
+"""A network's C source, before any text is made of its constants: programs, constants and arena sizes."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+
+from ffboards import Board
+from ffmicro.layout.forecasting import STREAM, Forecasting
+from ffmicro.layout.learning import Learning
+from ffmicro.layout.schedule import schedule_mode
+from ffmicro.layout.syntax import Constant, round_up, string, utf8
+from ffmicro.layout.translate import Translator, tensor
+from ffruntime.graph.network import INPUT, MODES, Network
+from ffruntime.learn.memory import READOUT, STATS, can_learn
+
+INFERENCE = "inference"
+LEVELS = (INFERENCE, STATS, READOUT, STREAM)
+
+
+class Source:
+    def __init__(self, network: Network, board: Board, learns: bool = True) -> None:
+        self.network, self.board = network, board
+        self.schedules = {mode: schedule_mode(network, mode) for mode in network.modes}
+        self.arena_bytes = {INFERENCE: max(schedule.arena_bytes for schedule in self.schedules.values())}
+        self.programs = {_function(mode): schedule for mode, schedule in self.schedules.items()}
+        learner = Forecasting if network.task.horizon else Learning if can_learn(network) else None
+        self.learning = (
+            learner(network, self.arena_bytes[INFERENCE], board.program_bytes) if learner and learns else None
+        )
+        translator = Translator(self.learning.offsets if self.learning else {})
+        if self.learning:
+            self.programs["learning_pass"] = self.learning.schedule
+            self.arena_bytes |= self.learning.arena_bytes
+        self.functions = [translator.function(name, schedule) for name, schedule in self.programs.items()]
+        self._labels = translator.define("labels", "char *const", [string(label) for label in network.task.labels])
+        self._learning = self.learning.describe(translator) if self.learning else {}
+        self.constants = list(translator.constants.values())
+
+    def slot_bytes(self, levels: Collection[str]) -> int:
+        states = self.learning.state_bytes if self.learning else {}
+        return round_up(max((states[level] for level in levels), default=0), self.board.erase_bytes)
+
+    def descriptions(self, levels: Collection[str], model_id: str) -> list[Constant]:
+        """The structs that tie the rest together, for a library that offers these levels of learning."""
+        network, learning = self.network, self.learning
+        fields = {
+            "input": tensor(network.graph([INPUT]), INPUT),
+            "outputs": network.task.outputs,
+            "labels": self._labels,
+            "modes": [_function(mode) if mode in network.modes else "NULL" for mode in MODES],
+            "arena_bytes": [self.arena_bytes[level] if level in (INFERENCE, *levels) else 0 for level in LEVELS],
+            "tally_offset": learning.tally_offset if learning else 0,
+            "state_offset": learning.state_offset if learning else 0,
+            "state_bytes": [learning.state_bytes.get(level, 0) if learning else 0 for level in LEVELS],
+        }
+        described = [Constant("network", "ffm_network", fields)]
+        if learning:
+            digest = hashlib.sha256(utf8(f"{model_id} {learning.offsets}")).digest()
+            slots = {
+                "network": "&network",
+                "model": [f"{word:#010x}u" for word in np.frombuffer(digest[:8], "<u4")],
+                "slot_bytes": self.slot_bytes(levels),
+                "erase_bytes": self.board.erase_bytes,
+                "program_bytes": self.board.program_bytes,
+            }
+            described += [
+                Constant(learning.kind, f"ffm_{learning.kind}", self._learning),
+                Constant("slots", "ffm_slots", slots),
+            ]
+        return described
+
+    def flash_by_layer(self) -> Counter[int]:
+        sizes = Counter({0: sum(len(utf8(label)) + 1 for label in self.network.task.labels)})
+        for constant in (*self.constants, *self.descriptions((), "")):
+            sizes[constant.layer] += constant.bytes
+        return sizes
+
+
+def _function(mode: str) -> str:
+    return mode.replace("-", "_")

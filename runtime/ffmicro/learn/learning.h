@@ -1,0 +1,89 @@
+/* Learning on the chip, and keeping what has been learned. */
+#ifndef FFM_LEARNING_H
+#define FFM_LEARNING_H
+
+#include "network.h"
+
+typedef struct {
+    float mean, variance;
+} ffm_moments;
+
+/* Progress that is not saved. */
+typedef struct {
+    int32_t samples, seen;  /* in this round of `stats` */
+    int32_t count;          /* of the values that this stage has measured */
+    float confidence[2];    /* the mean, before the round's changes and after them */
+    int32_t answer, varied; /* the latest class that the changed model gave, and whether it has given another */
+    int32_t label, repeats; /* of the latest labelled samples */
+} ffm_tally;
+
+/* What the input of a convolution looked like in training, in patches of `n` values. */
+typedef struct {
+    ffm_pair patch;
+    int32_t n;
+    const float *covariance; /* [n][n], scaled to a mean variance of 1, with the ridge added */
+    float ridge;
+    float floor;       /* its smallest eigenvalue, without the ridge */
+    float noise_share; /* of any higher floor in the new data, which is damped instead of amplified */
+    float strength;    /* how far to go, from 0 to 1 */
+} ffm_colour;
+
+/* A stage matches either a convolution's input or its channels. */
+typedef struct {
+    const ffm_conv_op *op;
+    const ffm_colour *colour;
+    const ffm_moments *moments; /* of each channel's pooled `sum + bias` in training */
+} ffm_stage;
+
+typedef struct {
+    const ffm_linear_op *op;
+    int32_t features, scores; /* where the program leaves its input and its output */
+    int32_t alone;            /* whether it has a loss of its own, or is one term of a head */
+    float step_scale;            /* multiplies the learning rate */
+} ffm_readout;
+
+typedef struct {
+    const ffm_network *network;
+    ffm_program program; /* one pass, and every other layer that learns */
+    int32_t stage_count, readout_count;
+    const ffm_stage *stages;
+    const ffm_readout *readouts;
+    float largest_gain;                       /* by which `stats` may scale a channel */
+    float tolerated_fall, least_confidence;   /* in the mean confidence, for a round of `stats` to be kept */
+    const float *target_gain, *target_offset; /* a regressor's units */
+} ffm_learning;
+
+typedef struct {
+    const ffm_network *network;
+    uint32_t model[2]; /* a hash of the model's id and of the state's layout */
+    uint32_t slot_bytes, erase_bytes, program_bytes;
+} ffm_slots;
+
+ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const void *input, int32_t samples);
+ffm_status ffm_learn_label(const ffm_learning *learning, ffm_model *model, const void *input, int32_t label);
+ffm_status ffm_learn_values(const ffm_learning *learning, ffm_model *model, const void *input, const float *values);
+ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash);
+ffm_status ffm_load(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash);
+
+/* `scratch` holds 3 * n * n + 5 * n floats, and one for each weight of a filter. It starts as zeros. */
+void ffm_measure_colour(const ffm_stage *stage, const void *input, float *scratch, int32_t *count);
+void ffm_match_colour(const ffm_stage *stage, float *scratch, int8_t *weights, ffm_channel *channels);
+
+/* A channel whose output is `gain * (sum + bias)` times the exported one's multiplier. */
+ffm_channel ffm_rescaled(ffm_channel exported, float gain, float bias);
+
+static inline float ffm_clamp(float value, float low, float high) {
+    return value > high ? high : value > low ? value : low;
+}
+
+static inline int32_t ffm_round(float value) { return (int32_t)(value + (value < 0.0f ? -0.5f : 0.5f)); }
+
+static inline ffm_status ffm_can_learn(const ffm_network *network, const ffm_model *model, ffm_level level) {
+    return !model || model->network != network ? FFM_BAD_ARGUMENT : model->level < level ? FFM_UNSUPPORTED : FFM_OK;
+}
+
+static inline ffm_tally *ffm_tally_of(const ffm_model *model) {
+    return (void *)(model->work + model->network->tally_offset);
+}
+
+#endif

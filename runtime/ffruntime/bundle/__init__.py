@@ -1,0 +1,1 @@
+"""A bundle on disk: the exported files, and the generations that are learned from them."""

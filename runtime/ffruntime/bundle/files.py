@@ -1,0 +1,94 @@
+"""A bundle's model files: their names, reading them, and making them anew for other weights."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Optional
+
+import numpy as np
+
+from ffruntime.bundle.manifest import MANIFEST, REMEDY, File, Manifest, read_manifest, sha256
+from ffruntime.bundle.slots import patch
+from ffruntime.errors import BundleError
+from ffruntime.graph.network import ONE_PASS, Graph, Network
+
+WEIGHTS = "weights.npz"
+STATE = "state"  # the folder, inside a bundle unless the user names another, for what the device learns
+
+
+def layer_stem(number: int) -> str:
+    return f"layers/{number}"
+
+
+def segment_stem(mode: str, index: int) -> str:
+    return "model" if mode == ONE_PASS else f"segments/{mode}-{index + 1}"
+
+
+def graphs_of(network: Network) -> dict[str, Graph]:
+    """Every graph that a bundle holds, by its file's name less the suffix."""
+    graphs = {segment_stem(mode, i): graph for mode in network.modes for i, graph in enumerate(network.segments(mode))}
+    return graphs | {layer_stem(n): network.layer_graph(n) for n in range(1, len(network.layers) + 1)}
+
+
+def pack_weights(network: Network) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, **dict(sorted(network.arrays.items())))  # type: ignore[arg-type]
+    return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A folder with a manifest and the files that it lists: an export, or a generation learned from one."""
+
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path, manifest: Optional[Manifest] = None) -> "Bundle":
+        """Check every file, against the folder's manifest unless the caller has read it already."""
+        bundle = cls(folder, manifest or read_manifest(folder))
+        for name in bundle.manifest.files:
+            bundle.read(name)
+        return bundle
+
+    @cached_property
+    def _root(self) -> Path:
+        return self.folder.resolve()
+
+    def read(self, name: str) -> bytes:
+        path = self.folder / name
+        if not path.resolve().is_relative_to(self._root):
+            raise BundleError(f"{self.folder} is damaged: {name!r} lies outside it. {REMEDY}")
+        if not path.is_file() or name not in self.manifest.files:
+            raise BundleError(f"{self.folder} is damaged: {name} is missing. {REMEDY}")
+        content = path.read_bytes()
+        if sha256(content) != self.manifest.files[name].sha256:
+            raise BundleError(f"{self.folder} is damaged: {name} does not match its checksum. {REMEDY}")
+        return content
+
+    @cached_property
+    def network(self) -> Network:
+        try:
+            arrays = dict(np.load(io.BytesIO(self.read(WEIGHTS)), allow_pickle=False))
+        except ValueError:
+            raise BundleError(f"{self.folder} is damaged: {WEIGHTS} holds more than arrays. {REMEDY}") from None
+        manifest = self.manifest
+        return Network(manifest.preprocessing, manifest.task, manifest.layers, manifest.modes, arrays)
+
+    @cached_property
+    def graphs(self) -> dict[str, Graph]:
+        return graphs_of(self.network)
+
+    def rewritten(self, network: Network) -> Iterator[tuple[str, bytes]]:
+        """Each file's name and content, the manifest last, for a network that differs from this in numbers only."""
+        graphs, files = graphs_of(network), {}
+        for name, file in self.manifest.files.items():
+            stem = name.rpartition(".")[0]
+            content = (
+                pack_weights(network) if name == WEIGHTS else patch(self.read(name), file.slots, graphs[stem].arrays)
+            )
+            files[name] = File(sha256(content), file.slots)
+            yield name, content
+        yield MANIFEST, replace(self.manifest, modes=network.modes, files=files).to_bytes()

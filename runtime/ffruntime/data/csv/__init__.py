@@ -1,0 +1,1 @@
+"""CSV files, from cells to samples."""

@@ -1,0 +1,1 @@
+"""The ways in which a whole data set lies on disk."""

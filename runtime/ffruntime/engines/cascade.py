@@ -1,0 +1,39 @@
+"""A mode's segments, run one after another until an exit is sure."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from ffruntime.bundle.files import Bundle, segment_stem
+from ffruntime.engines import open_session
+from ffruntime.graph.network import INPUT, SCORES
+
+# From a prepared sample to its scores, the index and value of the highest, and the last layer that ran.
+Cascade = Callable[[np.ndarray], tuple[np.ndarray, int, float, int]]
+
+
+def open_cascade(engine: str, bundle: Bundle, mode: str, threads: int) -> Cascade:
+    """A small model runs in microseconds, so whatever can be looked up once is, and tensors move as plain bytes."""
+    stages, made = [], dict[str, np.ndarray]()
+    for index, stop in enumerate(bundle.manifest.modes[mode].exits):
+        session = open_session(engine, bundle, segment_stem(mode, index), threads)
+        moves = [(tensor.data.cast("B"), made[name].data.cast("B")) for name, tensor in session.inputs.items() if index]
+        stages.append((moves, session.invoke, session.outputs[SCORES][0], stop.threshold, stop.layer, session))
+        made |= session.outputs
+    source, lock = stages[0][-1].inputs[INPUT][0], threading.Lock()
+
+    def run(x: np.ndarray) -> tuple[np.ndarray, int, float, int]:
+        with lock:  # a session has one set of tensors
+            source[...] = x
+            for moves, invoke, scores, threshold, layer, _ in stages:  # noqa: B007 (the layer is used after the loop)
+                for destination, origin in moves:
+                    destination[:] = origin
+                invoke()
+                index = int(scores.argmax())
+                highest = scores.item(index)
+                if highest >= threshold:
+                    break
+            return scores.copy(), index, highest, layer
+
+    return run

@@ -1,0 +1,184 @@
+"""A forecaster in memory: a row goes in, a forecast comes out, and it learns from values that have arrived."""
+
+import math
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import datetime
+from numbers import Real
+from typing import Any, NamedTuple, Optional, Union
+
+import numpy as np
+
+from ffruntime.data.csv.cells import LARGEST, seconds_of
+from ffruntime.errors import DataError, OptionError
+from ffruntime.forecast.gradient import SEGMENTS, Gradient
+from ffruntime.forecast.guards import LONGEST_SPIKE, NEW_SCALE, SPIKE, Clock, Range
+from ffruntime.forecast.kalman import push
+from ffruntime.forecast.layers import Layers
+from ffruntime.forecast.mixture import Mixture
+from ffruntime.graph.network import Network
+from ffruntime.inputs.preprocess import quoted
+
+UPDATES: dict[str, Union[type[Mixture], type[Gradient]]] = {"kalman": Mixture, "paper": Gradient}
+MISSING = "is missing"
+LEAST_ERROR, ABSURD_ERROR = 1e-12, 1e4  # squared, in standard deviations
+
+
+class Forecast(NamedTuple):
+    values: Optional[np.ndarray]  # of the next rows, in the column's units; None until a window is full
+    source: Optional[str] = None  # what weighs most in it, such as "layer 2" or "linear"
+    problem: Optional[str] = None  # with the row, and what was done about it
+
+
+@dataclass
+class Progress:
+    """Where the stream stands."""
+
+    ranges: tuple[Range, ...]
+    clock: Clock = field(default_factory=Clock)
+    rows: int = 0
+    filled: int = 0  # rows since the window restarted
+    unbroken: int = 0  # rows since then, or since the target last had to be filled in
+    missed: int = 0  # rows in a row for which it had to be
+
+
+class Online:
+    def __init__(self, network: Network, update: str = "kalman") -> None:
+        if not network.task.horizon:
+            raise OptionError("This model does not forecast. Train one with `fftrain SERIES.csv --forecast COLUMN`.")
+        if update not in UPDATES:
+            raise OptionError(f"There is no update {update!r}. Use {' or '.join(UPDATES)}.")
+        layers = Layers(network)
+        self.preprocessing, self.columns = network.preprocessing, network.preprocessing.columns
+        self.window, self.horizon = network.preprocessing.shape[1], network.task.horizon
+        self.learner = UPDATES[update](layers)
+        self.names = (*self.learner.names, "forecast")
+        self._scales = list(zip(layers.gain.tolist(), layers.offset.tolist()))
+        usual = layers.arrays["stream.usual"] * layers.gain + layers.offset
+        self.progress = Progress(tuple(Range((low, high), low, high) for low, high in usual.T.tolist()))
+        self._history = np.zeros((self.window + self.horizon + SEGMENTS, len(self.columns)))  # oldest first
+        self._forecasts = np.zeros((self.horizon, self.horizon, len(self.names)))  # [age, step, name]
+        self._errors = np.full((len(self.learner.memories), len(self.names)), LEAST_ERROR)
+        # Until there is evidence, layers count for nothing: the signal may have left the range of training.
+        self._errors[:, [name.startswith("layer") for name in self.names]] *= 1000
+        self._rates = 1 / np.array(self.learner.memories)[:, None]
+        self._kept = 1 - self._rates
+        self._due = self._forecasts.reshape(-1, len(self.names))[:: self.horizon + 1]  # what each said of this row
+        self._squares, self._scored = np.zeros(len(self.names)), 0
+        self.arrays = {"history": self._history, "forecasts": self._forecasts, "errors": self._errors}
+        self.arrays |= self.learner.arrays
+
+    def step(self, row: Any, time: Union[float, datetime, None] = None) -> Forecast:
+        """Learn from a row, and forecast the rows after it.
+
+        `row` is a number, a number for each of `columns`, or a mapping by their names. None and NaN are missing
+        values. `time` is seconds or a datetime, and need only be given if a gap should restart the window.
+        """
+        cells, time, progress, problems = self._cells(row), _seconds(time), self.progress, []
+        progress.rows += 1
+        if jump := progress.clock.check(time):
+            problems.append(f"{jump}, so the window restarts")
+            self.restart()
+        values, arrived = self._clean(cells, problems)
+        due = min(progress.filled - self.window + 1, self.horizon)
+        progress.missed = 0 if arrived else progress.missed + 1
+        progress.unbroken = progress.unbroken + 1 if arrived else 0
+        if progress.filled and progress.missed > max(self.horizon, LONGEST_SPIKE):
+            problems.append("the window restarts")
+            self.restart()
+        if arrived or progress.filled:
+            progress.filled += 1
+            self._history[:-1] = self._history[1:]
+            self._history[-1] = values
+        if arrived and due > 0:
+            self._score(values[0], due)
+            self.learner.learn(self._history, progress.unbroken, due)
+        problem = "; ".join(problems) or None
+        return Forecast(*self._forecast(), problem) if progress.filled >= self.window else Forecast(None, None, problem)
+
+    def _preview(self, row: Any, time: Optional[float]) -> Forecast:
+        """What `step` would give, with nothing learned. A timely row moves the clock, so that it leaves no gap."""
+        kept = [(array, array.copy()) for array in (*self.arrays.values(), self._squares)]
+        progress, scored = deepcopy(self.progress), self._scored
+        forecast = Online.step(self, row, time)
+        if time is not None and not deepcopy(progress.clock).check(time):
+            progress.clock = self.progress.clock
+        self.progress, self._scored = progress, scored
+        for array, before in kept:
+            array[...] = before
+        return forecast
+
+    def restart(self) -> None:
+        """Empty the window, since the next row does not follow the last. What has been learned stays."""
+        self.progress.filled = self.progress.unbroken = 0
+
+    def candidates(self) -> dict[str, np.ndarray]:
+        """The latest forecast, and each one that was weighed for it, in the column's units."""
+        return dict(zip(self.names, self._in_units(self._forecasts[0].T)))
+
+    def rmse(self) -> dict[str, float]:
+        """The error of each since this object was made, over all steps whose values have arrived, spikes apart."""
+        errors = np.sqrt(self._squares / max(self._scored, 1)) / self._scales[0][0]
+        return dict(zip(self.names, errors.tolist())) if self._scored else {}
+
+    def _cells(self, row: Any) -> list[float]:
+        if row is None:
+            return [math.nan] * len(self.columns)
+        cells = self.preprocessing.by_name(row) if hasattr(row, "keys") else row
+        try:
+            numbers = np.asarray(cells, np.float64).ravel().tolist()
+        except (TypeError, ValueError, OverflowError):
+            numbers = []
+        if len(numbers) != len(self.columns):
+            raise DataError(f"A row cannot be {row!r:.60}. Give a number, or None, for each of {quoted(self.columns)}.")
+        return numbers
+
+    def _clean(self, cells: list[float], problems: list[str]) -> tuple[list[float], bool]:
+        """The row as the model takes it, and whether its target is real. In place of a missing or wild value stands
+        the last good one, or for the target, its forecast."""
+        values: list[float] = []
+        arrived, first, forecasting = True, not self.progress.filled, self.progress.filled >= self.window
+        for cell, (gain, offset), known in zip(cells, self._scales, self.progress.ranges):
+            expected = float(self._forecasts[0, 0, -1]) if forecasting and not values else known.last
+            remark = known.check(cell * gain + offset, expected, first) if -LARGEST < cell < LARGEST else MISSING
+            skipped = remark in (SPIKE, MISSING)
+            if remark:
+                shown = f" ({cell:g})" if remark != MISSING else ""
+                problems.append(f"{quoted([self.columns[len(values)]])} {remark}{shown}")
+                arrived &= bool(values) or not skipped
+                if remark is NEW_SCALE:
+                    self.restart()
+            values.append(min(max(expected, known.low), known.high) if skipped else known.last)
+        return values, arrived
+
+    def _score(self, value: float, due: int) -> None:
+        misses = self._due[:due] - value
+        squares = np.einsum("hn,hn->n", misses, misses)
+        self._squares += squares
+        self._scored += due
+        if (worst := max(squares.tolist())) > ABSURD_ERROR:
+            squares *= self._errors[-1, 0] / worst  # or one burst of noise would settle the mixture for good
+        self._errors *= self._kept
+        self._errors += self._rates * (squares + LEAST_ERROR)
+
+    def _forecast(self) -> tuple[np.ndarray, str]:
+        push(self._forecasts, self._forecasts[0])
+        candidates = self._forecasts[0, :, :-1]
+        self.learner.forecast(self._history[-self.window :], candidates)
+        weights = self.learner.weigh(self._errors[:, :-1].tolist())
+        self._forecasts[0, :, -1] = mixed = candidates.dot(weights) / sum(weights)
+        return self._in_units(mixed), self.names[weights.index(max(weights))]
+
+    def _in_units(self, values: np.ndarray) -> np.ndarray:
+        gain, offset = self._scales[0]
+        return (values + (self.progress.ranges[0].level - offset)) / gain
+
+
+def _seconds(time: Any) -> Optional[float]:
+    if time is None:
+        return None
+    with suppress(ValueError):  # pandas' NaT is a datetime
+        if isinstance(time, (datetime, Real)):
+            return seconds_of(time) if isinstance(time, datetime) else float(time)
+    raise DataError(f"A time cannot be {time!r:.60}. Give seconds, a datetime or None.")

@@ -1,0 +1,1 @@
+"""From a raw frame, sound or row to a network's input."""

@@ -1,0 +1,115 @@
+"""Pixels of any type, layout and size to the uint8 image that a network takes."""
+
+import functools
+from typing import Any, Optional
+
+import numpy as np
+
+from ffruntime.base import limits
+from ffruntime.errors import DataError
+
+# 16 by 16 taps of 255 still fit a uint16 sum.
+MOST_TAPS = 16
+LUMA = np.array([77, 150, 29], np.uint16)  # ITU-R 601, in 256ths
+
+
+def from_pillow(image: Any) -> np.ndarray:
+    """A Pillow image as it is shown: upright, and with its transparent parts on white."""
+    from PIL import Image, ImageOps
+
+    limits.check(image.width * image.height, limits.IMAGE_PIXELS, "pixels in an image", "Scale it down.")
+    if image.getexif():
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):
+        return to_uint8(np.asarray(image), 1 / 257)
+    if image.mode in ("I", "F"):
+        levels = np.asarray(image)
+        return levels.astype(np.uint16) if image.mode == "I" and 0 <= levels.min() <= levels.max() < 65536 else levels
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB"))
+
+
+def pixel_scale(values: np.ndarray) -> Optional[float]:
+    """What takes these values to 0-255, or None where they are not recognisably pixels."""
+    if values.dtype == np.uint8:
+        return 1
+    if values.dtype == np.int8:
+        return None
+    low, high = float(values.min()), float(values.max())
+    if values.dtype.kind in "iu":
+        if low >= 0 and high <= 255:
+            return 1
+        return 1 / 257 if values.dtype == np.uint16 else None
+    # The margins let through the overshoot of a cubic resize.
+    if low >= -0.05 and high <= 1.05:
+        return 255
+    just_over_one = high < 4 and not high.is_integer()
+    return 1 if low >= -high / 20 and high <= 268 and not just_over_one else None
+
+
+def to_uint8(values: np.ndarray, scale: float) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return values
+    return (values.astype(np.float32) * np.float32(scale)).round().clip(0, 255).astype(np.uint8)
+
+
+def channels_last(frame: np.ndarray) -> np.ndarray:
+    """[height, width, channels] from a grey, channels-first or batch-of-one frame."""
+    given = frame.shape
+    if frame.ndim == 4 and len(frame) == 1:
+        frame = frame[0]
+    if frame.ndim == 2:
+        frame = frame[:, :, None]
+    if frame.ndim == 3 and frame.shape[2] > 4 and len(frame) in (1, 3, 4):
+        frame = frame.transpose(1, 2, 0)
+    if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or not frame.size:
+        raise DataError(f"An array of shape {given} is not an image. Pass one frame as height x width x 1, 3 or 4.")
+    return frame
+
+
+def fit_frame(frame: np.ndarray, shape: tuple[int, int, int], crop: bool, bgr: bool) -> np.ndarray:
+    height, width, channels = shape
+    frame = channels_last(frame)
+    if min(frame.shape[:2]) < min(height, width, 5):
+        raise DataError(f"An array of {frame.shape[0]} x {frame.shape[1]} is too thin to be an image. Pass one frame.")
+    if frame.dtype != np.uint8:
+        frame = frame[:, :, :3]
+        scale = pixel_scale(frame)
+        if scale is None:
+            raise DataError(
+                f"These {frame.dtype} values run from {frame.min():g} to {frame.max():g}, so they are not raw pixels. "
+                "Pass 0-255 or floats in 0-1, not normalised and not signed."
+            )
+        frame = to_uint8(frame, scale)
+    if frame.shape[:2] != (height, width):
+        frame = _resize(frame, height, width, crop)
+    if frame.shape[2] == 1:
+        return frame.repeat(channels, axis=2)
+    frame = frame[:, :, 2::-1] if bgr else frame[:, :, :3]
+    if channels == 1:
+        return ((frame @ LUMA + 128) >> 8).astype(np.uint8)[:, :, None].copy()
+    return np.ascontiguousarray(frame)
+
+
+def _resize(frame: np.ndarray, height: int, width: int, crop: bool) -> np.ndarray:
+    """Each new pixel is the mean of the area that it covers. Integer sums give the same result on every machine."""
+    if crop:
+        zoom = min(frame.shape[0] / height, frame.shape[1] / width)
+        kept_height, kept_width = max(round(height * zoom), 1), max(round(width * zoom), 1)
+        top, left = (frame.shape[0] - kept_height) // 2, (frame.shape[1] - kept_width) // 2
+        frame = frame[top : top + kept_height, left : left + kept_width]
+    rows, columns = _taps(frame.shape[0], height), _taps(frame.shape[1], width)
+    sums = frame[rows].sum(axis=0, dtype=np.uint16)  # [height, frame's width, channels]
+    sums = sums.take(columns, axis=1).sum(axis=1, dtype=np.uint16)  # [height, width, channels]
+    taps = len(rows) * len(columns)
+    return ((sums + taps // 2) // taps).astype(np.uint8)
+
+
+@functools.lru_cache(maxsize=64)
+def _taps(old: int, new: int) -> np.ndarray:
+    """[taps, new]: evenly spread old positions under each new one."""
+    taps = old // new if old % new == 0 else max(-(-old // new), 8)
+    taps = min(taps, MOST_TAPS)
+    positions = (2 * np.arange(new * taps) + 1) * old // (2 * new * taps)
+    return np.ascontiguousarray(positions.reshape(new, taps).T)

@@ -1,0 +1,1 @@
+"""Whether an update is needed, and whether it is safe to keep."""

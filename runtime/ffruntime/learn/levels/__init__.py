@@ -1,0 +1,1 @@
+"""The ways in which an update can change a network."""

@@ -1,0 +1,52 @@
+"""How well, and at what cost, a bundle predicts labelled samples."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Optional
+
+import numpy as np
+
+from ffruntime.data import Samples
+from ffruntime.errors import DataError
+from ffruntime.graph.metrics import confusion_of, error_of
+from ffruntime.model import Model
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A classifier has `error`, `accuracy` and `recall` in percent; a regressor has `rmse`."""
+
+    samples: int
+    mode: str
+    engine: str
+    mean_macs: float
+    exits: dict[str, int]  # how many samples stopped after each layer
+    error: Optional[float] = None
+    accuracy: Optional[float] = None
+    recall: Optional[dict[str, Optional[float]]] = None
+    confusion: Optional[list[list[int]]] = None  # [true][predicted], in the order of `recall`
+    rmse: Optional[float] = None
+    rmse_by_target: Optional[dict[str, float]] = None  # if there are several, since their units may differ
+
+
+def evaluate(model: Model, samples: Samples) -> Evaluation:
+    if samples.y is None:
+        raise DataError("The data has no labels to compare with. Give labelled data, or use `ffrun predict`.")
+    results = model.predict_prepared(samples.x)
+    scores = np.array([result.scores for result in results])
+    stops = np.bincount([result.layer for result in results], minlength=len(model.bundle.manifest.layers) + 1)
+    layers = [stop.layer for stop in model.bundle.manifest.modes[model.mode].exits]
+    macs = accumulate(graph.macs for graph in model.bundle.network.segments(model.mode))
+    mean_macs = float(stops[layers] @ list(macs) / len(results))
+    cost = (len(results), model.mode, model.engine, mean_macs, {str(layer): int(stops[layer]) for layer in layers})
+    error = error_of(scores, samples.y)
+    if not model.task.classifies:
+        y, targets = samples.y, model.task.targets
+        each = {name: error_of(scores[:, i], y[:, i]) for i, name in enumerate(targets)} if len(targets) > 1 else None
+        return Evaluation(*cost, rmse=error, rmse_by_target=each)
+    confusion = confusion_of(scores, samples.y).tolist()
+    recall = {
+        label: 100 * row[i] / sum(row) if sum(row) else None
+        for i, (label, row) in enumerate(zip(model.labels, confusion))
+    }
+    return Evaluation(*cost, error, 100 - error, recall, confusion)

@@ -1,0 +1,226 @@
+"""Learning in C, and keeping it in flash through power cuts."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import ffruntime
+import fftrain
+from c_host import GUARD, Refused, unpack
+from c_networks import FORMS, random_network
+from ffboards import load_board
+from ffexport.bundle.linux import model_files
+from ffexport.writers.c import footprint, write_library
+from ffruntime.graph.network import Exit
+
+pytest_plugins = ["c_fixtures"]
+
+
+@pytest.fixture(scope="module")
+def digits():
+    """A trainer, and 800 digits that it does not use."""
+    data, order = load_digits(), np.random.default_rng(0).permutation(1797)
+    x, y = (15 * data.images[order, :, :, None]).astype(np.uint8), data.target[order]
+
+    def train(rule):
+        return fftrain.fit(x[800:], y[800:], rule=rule, model="20,20p,20", epochs=8, batch_size=50).checkpoint.int8()
+
+    return train, x[:800], y[:800]
+
+
+@pytest.fixture(scope="module")
+def reader(digits):
+    return digits[0]("energy")
+
+
+def scores(host, x):
+    return np.array([host.predict(sample).scores for sample in x[:4]]).tobytes()
+
+
+def blurred(x):
+    return ((np.roll(x, 1, 2).astype(int) + x + np.roll(x, -1, 2)) // 3).astype(np.uint8)
+
+
+@pytest.mark.parametrize("shift", [lambda x: x // 4 + 60, blurred], ids=["dim", "blurred"])
+def test_stats_does_as_well_as_in_python(plain, digits, reader, tmp_path, shift):
+    _, x, y = digits
+    x, linux = shift(x), ffruntime.load(unpack(model_files(reader, load_board("host"), "one", "energy"), tmp_path))
+    linux.finetune(x[:400], level="stats", force=True)
+    wanted = 100 * np.mean([linux.predict(sample).index for sample in x[400:]] != y[400:])
+    with plain.build(reader) as host:
+        host.init("stats")
+        assert host.error(x[400:], y[400:]) > wanted + 3
+        assert host.learn_stats(np.concatenate([x[:400]] * host.defines["STATS_STAGES"])) == "OK"
+        assert host.error(x[400:], y[400:]) < wanted + 1.5
+
+
+def test_stats_keeps_the_model_if_the_samples_are_of_one_class_or_all_alike(plain, digits, reader):
+    _, x, y = digits
+    with plain.build(reader) as host:
+        exported = scores(host, x)
+        host.init("readout")
+        assert host.learn_stats(x[:9]) == "BAD_ARGUMENT"
+        for samples in np.concatenate([x[y == 1]] * 5), np.zeros_like(x), np.concatenate([x[:1]] * 200):
+            assert (host.learn_stats(samples), scores(host, x)) == ("REJECTED", exported)
+        host.learn_readout(x[:9], y[:9])
+        learned = scores(host, x)
+        assert (host.learn_stats(x), scores(host, x)) == ("NOT_FRESH", learned)
+
+
+@pytest.mark.parametrize("rule", ["energy", "group", "hinton", "mfan"])
+def test_readouts_learn_mirrored_digits_in_one_pass(plain, digits, reader, rule):
+    train, x, y = digits
+    mirrored = np.ascontiguousarray(x[:, :, ::-1])
+    with plain.build(reader if rule == "energy" else train(rule)) as host:
+        host.init("readout")
+        before = host.error(mirrored[400:], y[400:])
+        assert set(host.learn_readout(mirrored[:400], y[:400])) == {"OK"}
+        assert host.error(mirrored[400:], y[400:]) < before / 2
+
+
+def test_a_run_of_one_label_is_cut_short(plain, digits, reader):
+    _, x, y = digits
+    with plain.build(reader) as host:
+        host.init("readout")
+        before = host.error(x, y)
+        assert host.learn_readout(x[y == 3], y[y == 3])[3:6] == ["OK", "REJECTED", "REJECTED"]
+        assert host.learn_readout(x[:2], [-1, 10]) == ["BAD_ARGUMENT"] * 2
+        assert host.error(x, y) < before + 1
+
+
+def test_a_regressor_learns_an_offset_and_refuses_glitches(sanitized):
+    network, x = random_network(2, "regression")
+    with sanitized.build(network) as host:
+        host.init("readout")
+        targets = np.array([host.predict(sample).scores for sample in x]) + 3 * network.arrays["target.gain"]
+        assert host.learn_readout(x[:2], targets[:2] + np.array([[np.nan], [1e9]])) == ["BAD_INPUT", "REJECTED"]
+        host.learn_readout(np.concatenate([x] * 5), np.concatenate([targets] * 5))
+        gap = np.array([host.predict(sample).scores for sample in x]) - targets
+        assert np.abs(gap / network.arrays["target.gain"]).mean() < 1.5
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_architectures_learn_and_save_under_the_sanitizers(sanitized, seed):
+    network, x = random_network(20 + seed, FORMS[seed % 4])
+    with sanitized.build(network, "pico") as host:
+        exported = scores(host, x)
+        host.init("readout")
+        assert scores(host, x) == exported
+        for samples in np.zeros_like(x), x:
+            host.init("readout")
+            assert host.learn_stats(samples) in ("OK", "REJECTED")
+            host.learn_readout(samples, np.arange(len(x)) % 2)
+        learned = scores(host, x)
+        assert learned != exported
+        assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
+        assert scores(host, x) == learned
+
+
+@pytest.mark.parametrize("level", ["stats", "readout"])
+def test_the_arena_of_each_level_is_exact(plain, digits, reader, level):
+    _, x, y = digits
+    with plain.build(reader) as host:
+        host.init(level)
+        host.learn_stats(x[:100])
+        assert set(host.learn_readout(x[:9], y[:9])) == {"OK" if level == "readout" else "UNSUPPORTED"}
+        assert (host.save(), host.load()) == ("OK", "OK")
+        memory = host.memory()
+        assert memory[:GUARD] == memory[-GUARD:] == b"\xa5" * GUARD
+        assert memory[-GUARD - 4 : -GUARD] != b"\xa5" * 4
+        with pytest.raises(Refused, match="BAD_ARENA"):
+            host.init(level, missing=1)
+
+
+@pytest.mark.parametrize("target", ["pico", "nano33ble", "nucleo-l4r5", "stm32f746", "nucleo-h743"])
+def test_a_power_cut_leaves_the_old_state_or_the_new(plain, digits, reader, target):
+    _, x, y = digits
+    with plain.build(reader, target) as host:
+
+        def restart():
+            host.init("readout")
+            return host.load(), scores(host, x)
+
+        for generation in range(3):  # into empty flash, into the empty slot, then over the older state
+            image, old, outcomes = host.flash(), restart(), []
+            for moment in itertools.count():
+                host.flash(image)
+                restart()
+                host.learn_readout(x[3 * generation :][:3], y[3 * generation :][:3])
+                new = "OK", scores(host, x)
+                status = host.save(moment // 2, eighths=3 * (moment % 2))
+                outcomes.append(restart())
+                if status == "OK":
+                    break
+                assert status == "FLASH_ERROR"
+            assert set(outcomes) == {old, new} and old != new
+            assert outcomes[-1] == new and len(outcomes) > 20
+
+
+def test_foreign_damaged_and_oversized_states_are_ignored(plain, digits, reader):
+    _, x, y = digits
+    with plain.build(reader, model_id="one") as first, plain.build(reader, model_id="two") as second:
+        exported = scores(first, x)
+        assert first.save() == "UNSUPPORTED"
+        first.init("stats")
+        assert first.load() == "NO_STATE"
+        first.learn_stats(x[:100])
+        older = scores(first, x)
+        first.save()
+        first.init("readout")
+        assert (first.load(), scores(first, x)) == ("OK", older)
+        first.learn_readout(x[:9], y[:9])
+        first.save()
+        image = bytearray(first.flash())
+
+        second.init("readout")
+        second.flash(image)
+        assert (second.load(), scores(second, x)) == ("OTHER_MODEL", exported)
+        assert (second.save(), second.load()) == ("OK", "OK")
+        first.init("stats")
+        assert (first.load(), scores(first, x)) == ("BAD_ARENA", exported)
+        image[len(image) // 2 + 99] ^= 1
+        first.flash(image)
+        assert (first.load(), scores(first, x)) == ("OK", older)
+
+
+def test_predict_answers_as_exported_until_a_round_has_passed(plain, digits, reader):
+    _, x, _ = digits
+    with plain.build(reader) as host:
+        exported, dim = scores(host, x), x[:200] // 4 + 60
+        host.init("stats")
+        for sample in dim[:-1]:
+            assert (host.learn_stats_from(sample, len(dim)), scores(host, x)) == ("PENDING", exported)
+        assert host.learn_stats_from(dim[-1], len(dim)) == "OK"
+        assert scores(host, x) != exported
+
+
+@pytest.mark.parametrize("level", ["stats", "readout"])
+def test_a_model_that_has_learned_takes_no_early_exit(plain, digits, reader, level):
+    _, x, y = digits
+    mode = reader.modes["one-pass"]
+    eager = replace(mode, exits=(Exit(1, ("layer1.scores",), 1.0), *mode.exits))
+    with plain.build(replace(reader, modes=reader.modes | {"early-exit": eager})) as host:
+        host.init("readout")
+        assert host.predict(x[0], "early-exit").layer == 1
+        host.learn_stats(x) if level == "stats" else host.learn_readout(x[:9], y[:9])
+        assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
+        assert host.predict(x[0], "early-exit").scores.tobytes() == host.predict(x[0]).scores.tobytes()
+
+
+def test_levels_are_left_out_one_by_one_as_flash_shrinks(plain, digits, reader, tmp_path):
+    board, path = load_board("nano33ble"), tmp_path / "board.toml"
+    least_ram = replace(board, ram_bytes=board.reserved_ram_bytes + footprint(reader, board).ram_bytes)
+    for levels in ("stats",), ():
+        flash = board.reserved_flash_bytes + footprint(reader, board).flash_bytes - 1
+        path.write_text(f'extends = "nano33ble"\nflash_bytes = {flash}')
+        board = load_board(str(path))
+        header = write_library(reader, board, "model", "one")["src/ff_model.h"]
+        assert footprint(reader, board).levels == levels
+        assert b"FFM_READOUT is left out" in header and b"learn_readout" not in header
+        assert (b"learn_stats" in header) == (b"_save" in header) == bool(levels)
+        with plain.build(reader, str(path)) as host:
+            assert host.error(*digits[1:]) < 10
+    assert footprint(reader, board).flash_bytes == footprint(reader, least_ram).flash_bytes
