@@ -17,11 +17,9 @@ import torch
 
 import ffexport
 import ffruntime
-from ffruntime.graph.network import INPUT, tensor_name
-from ffruntime.graph.quantize import to_real
+from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.descent import LayerTrainer
 from ffruntime.learn.levels.losses import Targets
-from ffruntime.learn.requantize import layer_session
 from finetune_torch import Rival
 from timing import interleaved, per_sample, print_markdown, processor
 
@@ -38,15 +36,16 @@ def local_steps(model: ffruntime.Model, x: np.ndarray, y: np.ndarray) -> Callabl
     """A step for every layer, each on what the engine makes of the batch in the layers before it."""
     network = model.bundle.network
     numbers, targets = range(1, len(network.layers) + 1), Targets.of(network, y)
-    layers = [(LayerTrainer(network, n), layer_session(model.engine, model.bundle, network, n)) for n in numbers]
+    context = LearningContext(model.engine, model.bundle, None)
+    layers = [(LayerTrainer(network, n), context.session(network, n)) for n in numbers]
 
     def run() -> None:
-        source, values = INPUT, x
+        values = x
         for trainer, session in layers:
-            trainer.step({source: to_real(source, values, network.arrays)}, targets, RATE)
-            if trainer.number < len(layers):
-                activity = tensor_name(trainer.number, "activity")
-                source, values = activity, np.concatenate([session({source: one[None]})[activity] for one in values])
+            source, output = trainer.layer.input, trainer.layer.output
+            trainer.step({source: network.real(source, values)}, targets, RATE)
+            if trainer.layer is not network.layers[-1]:
+                values = np.concatenate([session({source: one[None]})[output] for one in values])
 
     return run
 

@@ -16,13 +16,16 @@ from torch import Tensor
 from ffruntime.base.atomic import replace_file
 from ffruntime.base.records import from_plain, to_plain
 from ffruntime.errors import FFError
+from ffruntime.graph import version1
 from ffruntime.graph.network import Layer, Mode, Network
 from ffruntime.graph.quantize import quantize
+from ffruntime.graph.stored import Index, stored_arrays, with_arrays
 from ffruntime.graph.task import Task
+from ffruntime.graph.tensors import Arrays
 from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.settings import Settings
 
-CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 1
+CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 2
 CONVERT = "To use a PyTorch network, pass it to fftrain.fit(data, model=network)."
 
 
@@ -61,6 +64,7 @@ class Record:
     layers: tuple[Layer, ...]
     modes: dict[str, Mode]
     ranges: dict[str, tuple[float, float]]
+    index: Index  # of the arrays
 
 
 @dataclass(frozen=True)
@@ -77,38 +81,60 @@ class Checkpoint:
     def _record(self) -> dict[str, Any]:
         network = self.network
         return to_plain(
-            Record(self.summary, network.preprocessing, network.task, network.layers, network.modes, self.ranges)
+            Record(
+                self.summary,
+                network.preprocessing,
+                network.task,
+                network.layers,
+                network.modes,
+                self.ranges,
+                Index.of(network),
+            )
         )
 
     @cached_property
     def checksum(self) -> str:
-        digest = hashlib.sha256(json.dumps(self._record, sort_keys=True).encode())
-        for array in (*self.network.arrays.values(), *(tensor.numpy() for tensor in self.state.values())):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
+        return _checksum(self._record, stored_arrays(self.network), self.state)
+
+    @cached_property
+    def identity(self) -> str:
+        """The checksum that it had when it was first written. It outlasts a change of format, but not of content."""
+        return self.checksum
 
     def model_id(self, precision: str) -> str:
         """What learned state and measurements know an export by."""
-        return hashlib.sha256(f"{self.checksum} {precision}".encode()).hexdigest()[:16]
+        return hashlib.sha256(f"{self.identity} {precision}".encode()).hexdigest()[:16]
 
     def save(self, path: str | Path) -> None:
-        arrays = {name: torch.from_numpy(array) for name, array in self.network.arrays.items()}
-        content = {"checksum": self.checksum, "record": self._record, "arrays": arrays, "state": self.state}
-        write_file(Path(path), CHECKPOINT, content)
+        arrays = {name: torch.from_numpy(array) for name, array in stored_arrays(self.network).items()}
+        content = {"checksum": self.checksum, "identity": self.identity, "record": self._record}
+        write_file(Path(path), CHECKPOINT, content | {"arrays": arrays, "state": self.state})
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
     content = read_file(Path(path), CHECKPOINT)
     try:
-        record = from_plain(Record, content["record"])
-        arrays = {name: tensor.numpy() for name, tensor in content["arrays"].items()}
-        network = Network(record.preprocessing, record.task, record.layers, record.modes, arrays)
-        checkpoint = Checkpoint(record.summary, network, record.ranges, content["state"])
-        if checkpoint.checksum != content["checksum"]:
+        plain, arrays = content["record"], {name: tensor.numpy() for name, tensor in content["arrays"].items()}
+        if _checksum(plain, arrays, content["state"]) != content["checksum"]:
             raise ValueError("its checksum does not match")
+        if content["format_version"] == 1:
+            plain = version1.migrated(plain) | {"index": to_plain(version1.index_of(arrays))}
+        record = from_plain(Record, plain)
+        network = Network(record.preprocessing, record.task, record.layers, record.modes, {})
+        checkpoint = Checkpoint(
+            record.summary, with_arrays(network, arrays, record.index), record.ranges, content["state"]
+        )
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise CheckpointError(f"{path} is damaged: {error}. Copy it again, or train it again.") from None
+    vars(checkpoint)["identity"] = content.get("identity", content["checksum"])
     return checkpoint
+
+
+def _checksum(record: dict[str, Any], arrays: Arrays, state: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for array in (*arrays.values(), *(tensor.numpy() for tensor in state.values())):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
 def write_file(path: Path, kind: str, content: dict[str, Any]) -> None:
@@ -135,6 +161,8 @@ def read_file(path: Path, kind: str) -> dict[str, Any]:
         raise CheckpointError(f"{path} is an unfinished run. Finish it with `fftrain ... --resume`.")
     if found != kind:
         raise CheckpointError(f"{path} was not written by fftrain.\n{CONVERT}")
-    if (version := content.get("format_version")) != VERSION:
-        raise CheckpointError(f"{path} has checkpoint format {version!r}; this ffedge reads {VERSION}. Upgrade ffedge.")
+    if (version := content.get("format_version")) not in (1, VERSION):
+        raise CheckpointError(
+            f"{path} has checkpoint format {version!r}; this ffedge reads up to {VERSION}. Upgrade ffedge."
+        )
     return content

@@ -12,6 +12,7 @@ from ffruntime.bundle.files import WEIGHTS, graphs_of, pack_weights
 from ffruntime.bundle.manifest import MANIFEST, File, Manifest, sha256
 from ffruntime.bundle.slots import Slot
 from ffruntime.graph.network import Graph, Network
+from ffruntime.graph.stored import Index
 
 WRITERS: dict[str, Callable[[Graph], tuple[bytes, tuple[Slot, ...]]]] = {"tflite": write_tflite, "onnx": write_onnx}
 
@@ -48,6 +49,7 @@ def model_files(network: Network, board: Board, model_id: str, rule: str) -> dic
         network.layers,
         network.modes,
         files,
+        Index.of(network),
     )
     return {name: content for name, (content, _) in written.items()} | {MANIFEST: manifest.to_bytes()}
 

@@ -8,9 +8,8 @@ from ffruntime.bundle.files import Bundle
 from ffruntime.engines import native, open_session, usable_engines
 from ffruntime.errors import FFError
 from ffruntime.graph.network import INPUT, LABEL, SCORES, Graph
-from ffruntime.graph.ops import Arrays
-from ffruntime.graph.quantize import to_real
 from ffruntime.graph.reference import execute
+from ffruntime.graph.tensors import Arrays, to_real
 
 # Engines round differently, by a step here and there. A wrong axis, scale or saturated sum is far beyond this.
 TOLERANCE = 0.1
@@ -42,10 +41,12 @@ def check(bundle: Bundle, samples: np.ndarray) -> list[str]:
 
 def _gap(graph: Graph, name: str, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float:
     """The mean difference, as a share of the tensor's mean size plus the least that can matter in it."""
-    wanted, got = (np.stack([to_real(name, run[name], graph.arrays) for run in runs]) for runs in (expected, actual))
-    size, least = np.abs(wanted).mean(), graph.arrays.get(f"{name}.scale", 1e-6)
-    if f"{name}.offset" in graph.arrays:  # values in the target's units, whose offset says nothing of their size
-        size, least = np.abs(wanted - graph.arrays[f"{name}.offset"]).mean(), graph.arrays[f"{name}.gain"]
+    wanted, got = (
+        np.stack([to_real(run[name], graph.quantization.get(name)) for run in runs]) for runs in (expected, actual)
+    )
+    size, least = np.abs(wanted).mean(), graph.constants.get(f"{name}.scale", 1e-6)
+    if f"{name}.offset" in graph.parameters:  # values in the target's units, whose offset says nothing of their size
+        size, least = np.abs(wanted - graph.parameters[f"{name}.offset"]).mean(), graph.parameters[f"{name}.gain"]
     elif name == SCORES:  # a softmax magnifies rounding where two classes are close
         least = 2 * size
     return float(np.abs(wanted - got).mean() / (size + np.mean(least)))

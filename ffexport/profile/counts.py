@@ -7,8 +7,10 @@ from ffboards import Board
 from ffboards.latency import Work
 from ffexport.profile.record import LayerShape, ModeCost
 from ffruntime.graph.exits import CALL_MACS
-from ffruntime.graph.network import ONE_PASS, Graph, Network, tensor_name
-from ffruntime.graph.ops import AddLabel, Conv, Op
+from ffruntime.graph.network import ONE_PASS, Graph, Network
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.add_label import AddLabel
+from ffruntime.graph.ops.conv import Conv
 
 WEIGHT_ROLES = ("weight", "weight_scale", "bias", "gain", "offset", "neutral")
 STEPS_PER_VALUE = 2  # an operation without weights loads and converts each value, then computes with it
@@ -19,31 +21,31 @@ def layer_shapes(network: Network) -> tuple[LayerShape, ...]:
     return tuple(
         LayerShape(
             description=_describe(layer.ops, graph),
-            output=graph.extents[tensor_name(number, "activity")].shape,
-            macs=sum(op.macs(graph.extents[op.inputs[0]], graph.arrays) for op in ops),
+            output=graph.extents[layer.output].shape,
+            macs=sum(op.macs(graph.extents[op.inputs[0]], graph.parameters) for op in ops),
             weight_bytes=weight_bytes(ops, graph),
-            activation_bytes=_tensor_bytes(tensor_name(number, "activity"), graph),
+            activation_bytes=_tensor_bytes(layer.output, graph),
         )
-        for number, (layer, ops) in enumerate(zip(network.layers, layer_ops, strict=True), 1)
+        for layer, ops in zip(network.layers, layer_ops, strict=True)
     )
 
 
-def one_pass_layers(network: Network) -> tuple[Graph, list[list[Op]]]:
+def one_pass_layers(network: Network) -> tuple[Graph, list[list[Operation]]]:
     """The one-pass graph, and its operations layer by layer. It leaves out the readouts that it does not sum."""
     (graph,) = network.segments(ONE_PASS)
     names = [{op.output for op in layer.ops} for layer in network.layers]
     return graph, [[op for op in graph.ops if op.output in own] for own in names]
 
 
-def weight_bytes(ops: Iterable[Op], graph: Graph) -> int:
+def weight_bytes(ops: Iterable[Operation], graph: Graph) -> int:
     names = [f"{op.output}.{role}" for op in ops for role in WEIGHT_ROLES]
-    return sum(graph.arrays[name].nbytes for name in names if name in graph.arrays)
+    return sum(graph.parameters[name].nbytes for name in names if name in graph.parameters)
 
 
-def bytes_in_use(ops: Iterable[Op], graph: Graph) -> int:
+def bytes_in_use(ops: Iterable[Operation], graph: Graph) -> int:
     """The most that one operation reads and writes in a stock engine, which holds the map before the pool."""
 
-    def of(op: Op) -> int:
+    def of(op: Operation) -> int:
         unpooled = math.prod(op.pool) if isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1) else 0
         return sum(_tensor_bytes(name, graph) for name in op.inputs) + (1 + unpooled) * _tensor_bytes(op.output, graph)
 
@@ -66,7 +68,7 @@ def mode_work(network: Network, name: str, board: Board) -> list[Work]:
     ]
 
 
-def work_of(ops: Iterable[Op], graph: Graph) -> list[Work]:
+def work_of(ops: Iterable[Operation], graph: Graph) -> list[Work]:
     return [_work(op, graph) for op in ops]
 
 
@@ -76,11 +78,11 @@ def _segments_reached(network: Network, name: str) -> list[tuple[float, Graph]]:
     return [(sum(stop.share for stop in exits[index:]), graph) for index, graph in enumerate(network.segments(name))]
 
 
-def _work(op: Op, graph: Graph) -> Work:
+def _work(op: Operation, graph: Graph) -> Work:
     source, output = graph.extents[op.inputs[0]], graph.extents[op.output]
-    macs = op.macs(source, graph.arrays)
+    macs = op.macs(source, graph.parameters)
     if isinstance(op, Conv):
-        dense = op.unpooled(source, graph.arrays)[:2] == (1, 1)
+        dense = op.unpooled(source, graph.parameters)[:2] == (1, 1)
         return Work(macs, dense, "int8" if graph.is_quantized(op.output) else "float")
     return Work(macs or STEPS_PER_VALUE * max(source.size * output.rows // source.rows, output.size), True, "float")
 
@@ -89,11 +91,11 @@ def _tensor_bytes(name: str, graph: Graph) -> int:
     return graph.extents[name].size * (1 if graph.is_quantized(name) else 4)
 
 
-def _describe(ops: tuple[Op, ...], graph: Graph) -> str:
+def _describe(ops: tuple[Operation, ...], graph: Graph) -> str:
     words = []
     for op in ops:
         if isinstance(op, Conv):
-            _, height, width, _ = op.array(graph.arrays, "weight").shape
+            _, height, width, _ = op.array(graph.parameters, "weight").shape
             words.append("dense" if op.flatten else f"conv {height}x{width}")
         if isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1):
             words.append("pool")

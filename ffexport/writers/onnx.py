@@ -14,8 +14,18 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ffruntime.bundle.slots import Encoding, Slot, encode
-from ffruntime.graph import ops
 from ffruntime.graph.network import Graph
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.add_label import AddLabel
+from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.energy import Energy, grid_matrix
+from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.normalize import EPSILON, Normalize
+from ffruntime.graph.ops.softmax import Softmax
+from ffruntime.graph.ops.sum import Sum
+from ffruntime.graph.windows import Pair
 
 OPSET, IR_VERSION = 13, 7
 CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -38,16 +48,16 @@ class _Writer:
     # Operations.
 
     @singledispatchmethod
-    def translate(self, op: ops.Operation) -> None:
+    def translate(self, op: Operation) -> None:
         raise NotImplementedError(op)
 
     @translate.register
-    def _(self, op: ops.Conv) -> None:
-        source, weight = op.inputs[0], op.array(self.graph.arrays, "weight")
+    def _(self, op: Conv) -> None:
+        source, weight = op.inputs[0], op.array(self.graph.parameters, "weight")
         integer = weight.dtype == np.int8
         x = source if integer else self.real(source)
         x = self.reshape(x, (weight.shape[3], 1, 1)) if op.flatten else self.emit("Transpose", x, perm=CHANNELS_FIRST)
-        geometry = {"kernel_shape": weight.shape[1:3], "pads": op.padding * 2, "strides": op.stride}
+        geometry = {"kernel_shape": weight.shape[1:3], "pads": op.padding, "strides": op.stride}
         kernel, bias = self.constant(f"{op.output}.weight", "onnx"), self.constant(f"{op.output}.bias")
         if integer:
             # After a ReLU the zero point is the least value, so saturation is the ReLU.
@@ -57,11 +67,11 @@ class _Writer:
             )
         else:
             y = self.emit("Conv", x, kernel, bias, **geometry)
-            y = self.emit("Relu", y) if op.relu else y
+            y = self.emit("Relu", y) if op.activation == "relu" else y
         self.name(self.emit("Transpose", self.max_pool(y, op.pool), perm=CHANNELS_LAST), op.output)
 
     @translate.register
-    def _(self, op: ops.AddLabel) -> None:
+    def _(self, op: AddLabel) -> None:
         shape = self.graph.extents[op.inputs[0]].shape
         shares = self.constant(f"{op.output}.{'neutral' if op.labels == 'neutral' else 'table'}")
         if op.labels == "given":
@@ -74,44 +84,44 @@ class _Writer:
         self.store(op, self.emit("Relu", y))
 
     @translate.register
-    def _(self, op: ops.Affine) -> None:
+    def _(self, op: Affine) -> None:
         scaled = self.emit("Mul", self.real(op.inputs[0]), self.constant(f"{op.output}.gain"))
         self.store(op, self.emit("Add", scaled, self.constant(f"{op.output}.offset")))
 
     @translate.register
-    def _(self, op: ops.Normalize) -> None:
+    def _(self, op: Normalize) -> None:
         x = self.real(op.inputs[0])
         axes = range(1, 1 + len(self.graph.extents[op.output].shape))
         power = self.emit("ReduceMean", self.emit("Mul", x, x), axes=list(axes))
-        y = self.emit("Div", x, self.emit("Sqrt", self.emit("Add", power, self.literal(np.float32(ops.NORM_EPSILON)))))
+        y = self.emit("Div", x, self.emit("Sqrt", self.emit("Add", power, self.literal(np.float32(EPSILON)))))
         self.store(op, self.emit("Relu", y) if op.relu else y)
 
     @translate.register
-    def _(self, op: ops.Energy) -> None:
+    def _(self, op: Energy) -> None:
         height, width, _ = self.graph.extents[op.inputs[0]].shape
-        cells = self.emit("MatMul", self.literal(ops.grid_matrix(height, width)), self.squares(op.inputs[0]))
+        cells = self.emit("MatMul", self.literal(grid_matrix(height, width)), self.squares(op.inputs[0]))
         self.store(op, self.reshape(cells, self.graph.extents[op.output].shape))
 
     @translate.register
-    def _(self, op: ops.Goodness) -> None:
+    def _(self, op: Goodness) -> None:
         channels = self.graph.extents[op.inputs[0]].shape[2]
         energy = self.emit("ReduceMean", self.squares(op.inputs[0]), axes=[1])
         groups = self.reshape(energy, (*self.graph.extents[op.output].shape, channels // op.groups))
         self.store(op, self.emit("ReduceMean", groups, axes=[2], keepdims=0))
 
     @translate.register
-    def _(self, op: ops.Linear) -> None:
+    def _(self, op: Linear) -> None:
         x = self.emit("Flatten", self.real(op.inputs[0]))
         self.store(
             op, self.emit("Gemm", x, self.constant(f"{op.output}.weight"), self.constant(f"{op.output}.bias"), transB=1)
         )
 
     @translate.register
-    def _(self, op: ops.Sum) -> None:
+    def _(self, op: Sum) -> None:
         self.store(op, reduce(lambda a, b: self.emit("Add", a, b), map(self.real, op.inputs)))
 
     @translate.register
-    def _(self, op: ops.Softmax) -> None:
+    def _(self, op: Softmax) -> None:
         self.store(op, self.emit("Softmax", self.real(op.inputs[0]), axis=-1))
 
     # Steps that operations share.
@@ -119,7 +129,7 @@ class _Writer:
     def real(self, name: str) -> str:
         return self.emit("DequantizeLinear", name, *self.scale(name)) if self.graph.is_quantized(name) else name
 
-    def store(self, op: ops.Operation, real: str) -> None:
+    def store(self, op: Operation, real: str) -> None:
         quantized = self.graph.is_quantized(op.output)
         self.name(self.emit("QuantizeLinear", real, *self.scale(op.output)) if quantized else real, op.output)
 
@@ -134,7 +144,7 @@ class _Writer:
     def reshape(self, x: str, shape: Sequence[int]) -> str:
         return self.emit("Reshape", x, self.literal(np.array([-1, *shape], np.int64)))
 
-    def max_pool(self, x: str, pool: ops.Pair) -> str:
+    def max_pool(self, x: str, pool: Pair) -> str:
         return x if pool == (1, 1) else self.emit("MaxPool", x, kernel_shape=pool, strides=pool)
 
     # The file.
@@ -155,7 +165,7 @@ class _Writer:
         return name
 
     def constant(self, name: str, encoding: Encoding = "plain", scalar: bool = False) -> str:
-        array = encode(self.graph.arrays[name], encoding)
+        array = encode(self.graph.constants[name], encoding)
         self.initializers[name] = numpy_helper.from_array(array.reshape(()) if scalar else array, name)
         self.encodings[name] = encoding
         return name

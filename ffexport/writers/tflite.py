@@ -10,8 +10,17 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ffexport.writers.tflite_file import Code, TFLiteFile, table
 from ffruntime.bundle.slots import Encoding, Slot
-from ffruntime.graph import ops
 from ffruntime.graph.network import INPUT, Graph
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.add_label import AddLabel
+from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.energy import Energy, grid_cell
+from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.normalize import EPSILON, Normalize
+from ffruntime.graph.ops.softmax import Softmax
+from ffruntime.graph.ops.sum import Sum
 
 VALID, SAME = schema.Padding.VALID, schema.Padding.SAME
 RELU, NO_RELU = schema.ActivationFunctionType.RELU, schema.ActivationFunctionType.NONE
@@ -28,24 +37,24 @@ def write_tflite(graph: Graph, micro: bool = False) -> tuple[bytes, tuple[Slot, 
 
 class _Writer:
     def __init__(self, graph: Graph, micro: bool) -> None:
-        self.graph, self.micro, self.file = graph, micro, TFLiteFile(graph.arrays)
+        self.graph, self.micro, self.file = graph, micro, TFLiteFile(graph.constants)
         self.stored = {name: self.input(name) for name in graph.inputs}
         self._reals: dict[str, int] = {}
 
     # Operations.
 
     @singledispatchmethod
-    def translate(self, op: ops.Operation) -> None:
+    def translate(self, op: Operation) -> None:
         raise NotImplementedError(op)
 
     @translate.register
-    def _(self, op: ops.Conv) -> None:
-        source, weight = op.inputs[0], op.array(self.graph.arrays, "weight")
+    def _(self, op: Conv) -> None:
+        source, weight = op.inputs[0], op.array(self.graph.parameters, "weight")
         held, made = (source, op.output) if weight.dtype == np.int8 else (None, None)
         x = self.signed(source) if held else self.real(source)
         rows, height, width, channels = self.shape(source)
-        shape = (rows, *op.unpooled(self.graph.extents[source], self.graph.arrays))
-        same = op.stride == (1, 1) and weight.shape[1:3] == tuple(2 * margin + 1 for margin in op.padding)
+        shape = (rows, *op.unpooled(self.graph.extents[source], self.graph.parameters))
+        same = op.stride == (1, 1) and weight.shape[1:3] == tuple(2 * margin + 1 for margin in op.padding[:2])
         if op.flatten:  # as a convolution, since old engines ignore per-channel scales in FULLY_CONNECTED
             y = self.convolve(op, self.reshape(x, (rows, 1, 1, weight.shape[3]), held), shape, made, VALID)
         elif same and weight.shape[2] == 3 and channels <= 4 and width % 2 == 0 and not self.micro:
@@ -59,12 +68,12 @@ class _Writer:
             )
         else:
             y = self.convolve(
-                op, x if same else self.pad(x, (0, *op.padding, 0), held), shape, made, SAME if same else VALID
+                op, x if same else self.pad(x, (0, *op.padding[:2], 0), held), shape, made, SAME if same else VALID
             )
         self.stored[op.output] = self.max_pool(y, op, made)
 
     @translate.register
-    def _(self, op: ops.AddLabel) -> None:
+    def _(self, op: AddLabel) -> None:
         rows, (_, *sides) = self.shape(op.output)[0], self.shape(op.inputs[0])
         flat = (rows, math.prod(sides))
         if op.labels == "given":
@@ -75,30 +84,30 @@ class _Writer:
         self.store(op, self.max_pool(self.reshape(y, (rows, *sides)), op, None))
 
     @translate.register
-    def _(self, op: ops.Affine) -> None:
+    def _(self, op: Affine) -> None:
         scaled = self.multiply(self.real(op.inputs[0]), self.constant(op, "gain"))
         self.store(op, self.add(scaled, self.constant(op, "offset")))
 
     @translate.register
-    def _(self, op: ops.Normalize) -> None:
+    def _(self, op: Normalize) -> None:
         x = self.flatten(self.real(op.inputs[0]))
-        power = self.add(self.mean(self.multiply(x, x)), self.file.literal([ops.NORM_EPSILON]))
+        power = self.add(self.mean(self.multiply(x, x)), self.file.literal([EPSILON]))
         y = self.multiply(x, self.file.emit(Code.RSQRT, [power], self.file.shape(power)))
         self.store(op, self.file.emit(Code.RELU, [y], self.file.shape(y)) if op.relu else y)
 
     @translate.register
-    def _(self, op: ops.Energy) -> None:
+    def _(self, op: Energy) -> None:
         rows, height, width, channels = self.shape(op.inputs[0])
         y = self.squares(op.inputs[0])
         if max(height, width) > 2:
-            options = _pool_options(*zip(ops.grid_cell(height), ops.grid_cell(width), strict=True))
+            options = _pool_options(*zip(grid_cell(height), grid_cell(width), strict=True))
             y = self.file.emit(
                 Code.AVERAGE_POOL_2D, [y], (rows, min(height, 2), min(width, 2), channels), None, options
             )
         self.store(op, y)
 
     @translate.register
-    def _(self, op: ops.Goodness) -> None:
+    def _(self, op: Goodness) -> None:
         rows, height, width, channels = self.shape(op.inputs[0])
         y = self.squares(op.inputs[0])
         if height * width > 1:
@@ -106,16 +115,16 @@ class _Writer:
         self.store(op, self.mean(self.reshape(y, (rows * op.groups, channels // op.groups))))
 
     @translate.register
-    def _(self, op: ops.Linear) -> None:
+    def _(self, op: Linear) -> None:
         inputs = [self.flatten(self.real(op.inputs[0])), self.constant(op, "weight"), self.constant(op, "bias")]
         self.store(op, self.dense(inputs, self.shape(op.output)))
 
     @translate.register
-    def _(self, op: ops.Sum) -> None:
+    def _(self, op: Sum) -> None:
         self.store(op, reduce(self.add, [self.real(name) for name in op.inputs]))
 
     @translate.register
-    def _(self, op: ops.Softmax) -> None:
+    def _(self, op: Softmax) -> None:
         options = table(schema.SoftmaxOptionsT, beta=1.0)
         self.store(op, self.file.emit(Code.SOFTMAX, [self.real(op.inputs[0])], self.shape(op.output), None, options))
 
@@ -142,21 +151,21 @@ class _Writer:
             Code.QUANTIZE, [self.stored[name] if self.micro else self.real(name)], self.shape(name), name
         )
 
-    def store(self, op: ops.Operation, real: int) -> None:
+    def store(self, op: Operation, real: int) -> None:
         y = self.reshape(real, self.shape(op.output))
         quantized = self.graph.is_quantized(op.output)
         self.stored[op.output] = self.file.emit(Code.QUANTIZE, [y], self.file.shape(y), op.output) if quantized else y
 
-    def constant(self, op: ops.Operation, role: str, encoding: Encoding = "plain") -> int:
+    def constant(self, op: Operation, role: str, encoding: Encoding = "plain") -> int:
         return self.file.constant(f"{op.output}.{role}", encoding)
 
     # Steps that operations share.
 
     def convolve(
-        self, op: ops.Conv, x: int, shape: Sequence[int], like: str | None, padding: int, encoding: Encoding = "plain"
+        self, op: Conv, x: int, shape: Sequence[int], like: str | None, padding: int, encoding: Encoding = "plain"
     ) -> int:
         options = table(schema.Conv2DOptionsT, padding=padding, strideH=op.stride[0], strideW=op.stride[1])
-        options.fusedActivationFunction = RELU if op.relu else NO_RELU
+        options.fusedActivationFunction = RELU if op.activation == "relu" else NO_RELU
         inputs = [x, self.constant(op, "weight", encoding), self.constant(op, "bias", encoding)]
         return self.file.emit(Code.CONV_2D, inputs, shape, like, options)
 
@@ -168,7 +177,7 @@ class _Writer:
             Code.PAD, [x, self.file.literal([(m, m) for m in margins])], shape, like, schema.PadOptionsT()
         )
 
-    def max_pool(self, x: int, op: ops.Conv | ops.AddLabel, like: str | None) -> int:
+    def max_pool(self, x: int, op: Conv | AddLabel, like: str | None) -> int:
         if op.pool == (1, 1):
             return x
         return self.file.emit(Code.MAX_POOL_2D, [x], self.shape(op.output), like, _pool_options(op.pool, op.pool))

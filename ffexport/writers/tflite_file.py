@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ffruntime.bundle.slots import Encoding, Slot, encode
-from ffruntime.graph.ops import Arrays
+from ffruntime.graph.tensors import Arrays
 
 Code = schema.BuiltinOperator
 # The oldest version of each operator that takes int8. Every other operator is used at version 1.

@@ -8,9 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ffruntime.errors import OptionError
-from ffruntime.graph import ops
 from ffruntime.graph.network import INPUT
-from ffruntime.graph.quantize import pixel_arrays
+from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.normalize import EPSILON
+from ffruntime.graph.tensors import Quantization
 from fftrain.models.draft import Draft
 from fftrain.models.spec import LayerSpec
 
@@ -25,7 +27,7 @@ def flatten(activity: Tensor) -> Tensor:
 def normalize(activity: Tensor) -> Tensor:
     """Each sample scaled to a mean square of one."""
     power = activity.square().mean(dim=tuple(range(1, activity.ndim)), keepdim=True, dtype=torch.float32)
-    return activity * (power + ops.NORM_EPSILON).rsqrt().to(activity.dtype)
+    return activity * (power + EPSILON).rsqrt().to(activity.dtype)
 
 
 class Standardize(nn.Module):
@@ -52,9 +54,9 @@ class Standardize(nn.Module):
 
     def describe(self, draft: Draft) -> str:
         if self.pixels:
-            draft.arrays.update(pixel_arrays(int(self.offset[0]), 1 / float(self.deviation[0])))
+            draft.quantization[INPUT] = Quantization(1 / float(self.deviation[0]), int(self.offset[0]) - 128)
             return INPUT
-        return draft.add(ops.Affine, "standard", INPUT, gain=1 / self.deviation, offset=-self.offset / self.deviation)
+        return draft.add(Affine, "standard", INPUT, gain=1 / self.deviation, offset=-self.offset / self.deviation)
 
 
 class Convolution(nn.Module):
@@ -101,8 +103,14 @@ class Convolution(nn.Module):
         gain, offset = folded or (torch.ones_like(self.weight[:, 0, 0, 0]), torch.zeros_like(self.weight[:, 0, 0, 0]))
         weight = (self.weight * gain[:, None, None, None]).permute(0, 2, 3, 1)
         bias = offset if self.bias is None else self.bias * gain + offset
-        fields = {"padding": self.padding, "stride": self.stride, "pool": self.pool, "flatten": self.dense, **fields}
-        return draft.add(ops.Conv, role, source, weight=weight, bias=bias, **fields)
+        fields = {
+            "padding": self.padding * 2,
+            "stride": self.stride,
+            "pool": self.pool,
+            "flatten": self.dense,
+            **fields,
+        }
+        return draft.add(Conv, role, source, weight=weight, bias=bias, **fields)
 
 
 class PositiveNorm(nn.BatchNorm2d):

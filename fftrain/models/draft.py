@@ -1,32 +1,48 @@
-"""Collects operations and their arrays as PyTorch modules describe themselves."""
+"""Collects operations and their parameters as PyTorch modules describe themselves."""
 
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ffruntime.graph.network import Layer, Loss, tensor_name
-from ffruntime.graph.ops import Op
+from ffruntime.graph.network import INPUT, Layer, Loss
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.tensors import Quantization
+
+
+def tensor_name(layer: int, role: str) -> str:
+    """Layers count from 1. The name is for people: a `Layer` says which tensor does what."""
+    return f"layer{layer}.{role}"
 
 
 class Draft:
     def __init__(self) -> None:
         self.layers: list[Layer] = []
-        self.arrays: dict[str, np.ndarray] = {}
-        self._ops: list[Op] = []
+        self.parameters: dict[str, np.ndarray] = {}
+        self.quantization: dict[str, Quantization] = {}
+        self._begin_layer()
 
     def name(self, role: str) -> str:
         """The name of a tensor in the layer that is being described."""
         return tensor_name(len(self.layers) + 1, role)
 
-    def add(self, kind: type[Op], role: str, *inputs: str, **parts: Any) -> str:
-        """Append an operation and return its output's name. Tensors in `parts` are its arrays, the rest its fields."""
+    def add(self, kind: type[Operation], role: str, *inputs: str, **parts: Any) -> str:
+        """Append an operation and return its output's name. Tensors in `parts` are its parameters, the rest fields."""
         output = self.name(role)
         for key in [key for key, part in parts.items() if isinstance(part, Tensor)]:
-            self.arrays[f"{output}.{key}"] = parts.pop(key).detach().float().cpu().numpy().copy()
-        self._ops.append(kind(output, inputs, **parts))
+            self.parameters[f"{output}.{key}"] = parts.pop(key).detach().float().cpu().numpy().copy()
+        self.ops.append(kind(output, inputs, **parts))
         return output
 
-    def end_layer(self, loss: Loss | None) -> None:
-        self.layers.append(Layer(tuple(self._ops), loss))
-        self._ops = []
+    def end_layer(self, output: str, loss: Loss | None) -> None:
+        source = self.layers[-1].output if self.layers else INPUT
+        self.layers.append(
+            Layer(source, output, tuple(self.ops), self.readouts, loss, tuple(self.frozen), self.target_encoder)
+        )
+        self._begin_layer()
+
+    def _begin_layer(self) -> None:
+        self.ops: list[Operation] = []
+        self.readouts: dict[str, str] = {}
+        self.frozen: list[str] = []
+        self.target_encoder: tuple[Operation, ...] = ()

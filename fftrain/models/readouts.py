@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ffruntime.graph import ops
-from ffruntime.graph.network import tensor_name
+from ffruntime.graph.ops.energy import Energy, grid_matrix
+from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.linear import Linear
 from fftrain.models.blocks import Shape, as_affine, flatten
-from fftrain.models.draft import Draft
+from fftrain.models.draft import Draft, tensor_name
 
 
 class _SummedSquares(torch.autograd.Function):
@@ -46,7 +47,7 @@ class GridEnergy(Readout):
 
     def __init__(self, shape: Shape, outputs: int) -> None:
         super().__init__()
-        self.register_buffer("grid", torch.tensor(ops.grid_matrix(*shape[:2])), persistent=False)
+        self.register_buffer("grid", torch.tensor(grid_matrix(*shape[:2])), persistent=False)
         self.linear = nn.Linear(len(self.grid) * shape[2], outputs)
         nn.init.zeros_(self.linear.weight)
 
@@ -54,8 +55,8 @@ class GridEnergy(Readout):
         return self.linear(_SummedSquares.apply(activity, self.grid).flatten(1)).float()
 
     def describe(self, draft: Draft, source: str) -> str:
-        energy = draft.add(ops.Energy, "energy", source)
-        return draft.add(ops.Linear, "scores", energy, weight=self.linear.weight, bias=self.linear.bias)
+        energy = draft.add(Energy, "energy", source)
+        return draft.add(Linear, "scores", energy, weight=self.linear.weight, bias=self.linear.bias)
 
 
 class GroupGoodness(Readout):
@@ -71,7 +72,7 @@ class GroupGoodness(Readout):
         return energy.unflatten(1, (self.groups, -1)).mean(dim=2)  # [batch, groups]
 
     def describe(self, draft: Draft, source: str) -> str:
-        return draft.add(ops.Goodness, "goodness", source, groups=self.groups)
+        return draft.add(Goodness, "goodness", source, groups=self.groups)
 
 
 class Head(nn.Module):
@@ -102,5 +103,5 @@ class Head(nn.Module):
         gain, offset = as_affine(self.norms[index])  # type: ignore[arg-type]
         weight = self.weights[index] * self.scale
         return draft.add(
-            ops.Linear, "scores", source, weight=weight * gain, bias=weight @ offset + self.bias / len(self.layers)
+            Linear, "scores", source, weight=weight * gain, bias=weight @ offset + self.bias / len(self.layers)
         )

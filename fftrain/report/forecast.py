@@ -33,11 +33,11 @@ def sections(checkpoint: Checkpoint, validation: Samples, train: Samples | None 
     if not network.task.horizon:
         return [_regression(checkpoint, spread(validation, MOST_POINTS))]
     # The checkpoint's own filters may have seen the rows that they would be scored on.
-    arrays = {name: array for name, array in network.arrays.items() if name not in REHEARSED}
+    statistics = {name: array for name, array in network.statistics.items() if name not in REHEARSED}
     if train:
         some = spread(train, 10_000)
-        arrays |= rehearse(network, some.x, np.asarray(some.y))
-    return _forecasts(replace(network, arrays=arrays), validation.take(slice(0, MOST_ROWS)), warm=bool(train))
+        statistics |= rehearse(network, some.x, np.asarray(some.y))
+    return _forecasts(replace(network, statistics=statistics), validation.take(slice(0, MOST_ROWS)), warm=bool(train))
 
 
 def tsne_sections(activations: Sequence[np.ndarray], y: np.ndarray, labels: Sequence[str]) -> list[Section]:
@@ -74,7 +74,7 @@ def _predict(network: Network, samples: Samples) -> np.ndarray:
 
 def _regression(checkpoint: Checkpoint, samples: Samples) -> Section:
     network, y = checkpoint.network, np.asarray(samples.y)
-    predicted, mean = _predict(network, samples), network.arrays["target.offset"]
+    predicted, mean = _predict(network, samples), network.parameters["target.offset"]
     rows, charts = [], []
     for index, name in enumerate(network.task.targets):
         rows.append([name, *(f"{error_of(guess[..., index], y[:, index]):.4g}" for guess in (predicted, mean))])

@@ -11,8 +11,9 @@ from ffruntime.base.units import COUNTS, show
 from ffruntime.data import Samples
 from ffruntime.graph.exits import answer_in_mode
 from ffruntime.graph.metrics import confusion_of
-from ffruntime.graph.network import ONE_PASS, tensor_name
+from ffruntime.graph.network import ONE_PASS
 from fftrain.checkpoint import Summary
+from fftrain.models.draft import tensor_name
 from fftrain.report import forecast as forecast_report
 from fftrain.trained import Trained
 from fftrain.training.defaults import spread

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ffruntime.errors import OptionError
 from ffruntime.graph.exits import Plan
-from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, Network, tensor_name
+from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, Network
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.models.blocks import Body, NormedBody, Shape, Standardize
-from fftrain.models.draft import Draft
+from fftrain.models.draft import Draft, tensor_name
 from fftrain.models.readouts import GridEnergy, Head, Readout
 from fftrain.models.spec import LayerSpec
 
@@ -31,7 +31,7 @@ class Rule(nn.Module):
     chunk: ClassVar[int] = 1
     local: ClassVar[bool] = True
     regresses: ClassVar[bool] = False
-    output: ClassVar[str] = "scores"  # the name of what `readout` computes
+    output: ClassVar[str] = "scores"  # the kind of readout that `readout` makes
 
     def __init__(self, specs: tuple[LayerSpec, ...], preprocessing: Preprocessing, task: Task, options: Any) -> None:
         super().__init__()
@@ -129,10 +129,11 @@ class Rule(nn.Module):
 
     def describe_readouts(self, draft: Draft, number: int, activity: str) -> Loss | None:
         if self.head and number in self.head.layers:
-            self.head.describe(draft, activity, number)
+            draft.readouts["scores"] = self.head.describe(draft, activity, number)
         if str(number) not in self.readouts:
             return None
-        return self.device_loss(self.readouts[str(number)].describe(draft, activity))
+        draft.readouts[self.output] = self.readouts[str(number)].describe(draft, activity)
+        return self.device_loss(draft.readouts[self.output])
 
     @torch.no_grad()
     def network(self) -> Network:
@@ -141,8 +142,8 @@ class Rule(nn.Module):
         source = self.inputs.describe(draft)
         for number, body in enumerate(self.bodies, 1):
             source = body.describe(draft, source)
-            draft.end_layer(self.describe_readouts(draft, number, source))
+            draft.end_layer(source, self.describe_readouts(draft, number, source))
         if not self.task.classifies:
-            draft.arrays["target.gain"] = self.targets.deviation.cpu().numpy().copy()
-            draft.arrays["target.offset"] = self.targets.offset.cpu().numpy().copy()
-        return Network(self.preprocessing, self.task, tuple(draft.layers), {}, draft.arrays)
+            draft.parameters["target.gain"] = self.targets.deviation.cpu().numpy().copy()
+            draft.parameters["target.offset"] = self.targets.offset.cpu().numpy().copy()
+        return Network(self.preprocessing, self.task, tuple(draft.layers), {}, draft.parameters, draft.quantization)

@@ -6,9 +6,9 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ffruntime.graph import ops
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS
+from ffruntime.graph.ops.affine import Affine
 from fftrain.models.blocks import Body, Convolution, Shape, as_affine
 from fftrain.models.draft import Draft
 from fftrain.models.readouts import GroupGoodness, Head, Readout
@@ -29,7 +29,7 @@ class InputNormedBody(Body):
 
     def describe(self, draft: Draft, source: str) -> str:
         gain, offset = as_affine(self.norm)
-        return self.conv.describe(draft, draft.add(ops.Affine, "normed", source, gain=gain, offset=offset))
+        return self.conv.describe(draft, draft.add(Affine, "normed", source, gain=gain, offset=offset), keeps_sums=True)
 
 
 @register("group")

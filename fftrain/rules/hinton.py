@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ffruntime.errors import OptionError
-from ffruntime.graph import ops
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, LABEL, MULTI_PASS, ONE_PASS, Loss
+from ffruntime.graph.ops.add_label import AddLabel
+from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.normalize import Normalize
 from fftrain.models.blocks import Body, Convolution, NormedBody, PositiveNorm, Shape, as_affine, flatten, normalize
 from fftrain.models.draft import Draft
 from fftrain.models.readouts import GroupGoodness, Head, Readout
@@ -67,15 +69,23 @@ class LabelledBody(Body):
         return (self.norm(y) if self.norm else y).relu()
 
     def describe(self, draft: Draft, source: str) -> str:
-        source = draft.add(ops.Normalize, "normed", source) if self.contrast else source
+        source = draft.add(Normalize, "normed", source) if self.contrast else source
         if self.mask is not None:
-            source = draft.add(ops.Affine, "masked", source, gain=self.mask, offset=0 * self.mask)
+            source = draft.add(Affine, "masked", source, gain=self.mask, offset=0 * self.mask)
         before, after = (self.conv.pool, (1, 1)) if self.images is None else ((1, 1), self.conv.pool)
         folded = as_affine(self.norm) if self.norm else None
-        sample = self.conv.describe(draft, source, "sample", folded, pool=before, relu=False)
+        sample = self.conv.describe(
+            draft,
+            source,
+            "sample",
+            folded,
+            pool=before,
+            activation="none",
+            keeps_sums=self.contrast and self.mask is None,
+        )
         table = flatten(self.shares() * (folded[0][:, None, None] if folded else 1))
         neutral = table.mean(dim=0, keepdim=True)
-        return draft.add(ops.AddLabel, "activity", sample, LABEL, table=table, neutral=neutral, pool=after)
+        return draft.add(AddLabel, "activity", sample, LABEL, table=table, neutral=neutral, pool=after)
 
 
 class NormalizedBody(Body):
@@ -89,7 +99,7 @@ class NormalizedBody(Body):
         return self.conv(normalize(x)).relu()
 
     def describe(self, draft: Draft, source: str) -> str:
-        return self.conv.describe(draft, draft.add(ops.Normalize, "normed", source))
+        return self.conv.describe(draft, draft.add(Normalize, "normed", source), keeps_sums=True)
 
 
 @register("hinton")

@@ -7,11 +7,9 @@ through `Normalize(relu=True)`, and its loss reaches the layer's encoder too. On
 
     contrast * (-cos(activity, positive) + alpha1 * cos(activity, negative) + alpha2 * cos(positive, negative))
 
-- Classes: row c of `layerN.goodness.weight` is the encoding of class c. A negative is that of a wrong class.
-- Numbers: the arrays `layerN.encoding.weight` and `.bias`, which are float and serve learning alone, are those of a
-  convolution. Layer 1's is dense and maps the standardised targets to the flattened activity. A later one has the
-  geometry of the layer's own, and reads the encoding before it through `Normalize(relu=True)`. A negative is the
-  targets, each moved up or down by an amount between the options `nearest` and `farthest`.
+- Classes: row c of the map to `goodness` is the encoding of class c. A negative is that of a wrong class.
+- Numbers: the layer's `target_encoder` gives the encodings. A negative is the targets, each moved up or down by an
+  amount between the options `nearest` and `farthest`.
 """
 
 import math
@@ -23,13 +21,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ffruntime.errors import OptionError
-from ffruntime.graph import ops
 from ffruntime.graph.exits import Plan
-from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, tensor_name
+from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, TARGET, Loss
+from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.normalize import Normalize
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.models.blocks import Body, Convolution, Shape, flatten, normalize
-from fftrain.models.draft import Draft
+from fftrain.models.draft import Draft, tensor_name
 from fftrain.models.readouts import Readout
 from fftrain.models.spec import LayerSpec
 from fftrain.rules.base import Rule, Signal
@@ -60,42 +59,51 @@ class InputEncoder(Body):
         return self.conv(x if self.first else rectify(x))
 
     def describe(self, draft: Draft, source: str) -> str:
-        source = source if self.first else draft.add(ops.Normalize, "normed", source, relu=True)
-        return self.conv.describe(draft, source, relu=False)
+        source = source if self.first else draft.add(Normalize, "normed", source, relu=True)
+        return self.conv.describe(draft, source, activation="none", keeps_sums=not self.first)
 
 
 class OutputEncoder(nn.Module):
     """The twin of an input encoder. The first is dense, and fills the shape of its twin's activity."""
 
-    def __init__(self, spec: LayerSpec, shape: Shape, first: bool, result: Shape, pace: float) -> None:
+    def __init__(self, spec: LayerSpec, shape: Shape, first: bool, result: Shape, step_scale: float) -> None:
         super().__init__()
         self.conv = Convolution(LayerSpec(math.prod(result), dense=True) if first else spec, shape, bias=True)
-        self.first, self.result, self.pace = first, result, pace
+        self.first, self.result, self.step_scale = first, result, step_scale
         spread_bias(self.conv, float(first))
         # Under Adam, smaller weights with a gain after them are the same as a higher rate.
         for parameter in self.parameters():
-            parameter.data /= pace
+            parameter.data /= step_scale
 
     def forward(self, y: Tensor) -> Tensor:
-        encoding = self.conv(y if self.first else rectify(y)) * self.pace
+        encoding = self.conv(y if self.first else rectify(y)) * self.step_scale
         return encoding.view(-1, *self.result).permute(0, 3, 1, 2) if self.first else encoding
+
+    def describe(self, draft: Draft) -> None:
+        """Its operations serve learning alone, so they are kept apart from the layer's."""
+        own, source = len(draft.ops), TARGET
+        if not self.first:
+            source = draft.add(Normalize, "normed_encoding", draft.layers[-1].target_encoder[-1].output, relu=True)
+        gain = torch.full_like(self.conv.weight[:, 0, 0, 0], self.step_scale)
+        self.conv.describe(draft, source, "encoding", (gain, 0 * gain), activation="none")
+        draft.ops, draft.target_encoder = draft.ops[:own], tuple(draft.ops[own:])
 
 
 class Decoder(Readout):
-    def __init__(self, shape: Shape, outputs: int, rectified: bool, pace: float) -> None:
+    def __init__(self, shape: Shape, outputs: int, rectified: bool, step_scale: float) -> None:
         super().__init__()
-        self.rectified, self.pace = rectified, pace
+        self.rectified, self.step_scale = rectified, step_scale
         self.linear = nn.Linear(math.prod(shape), outputs)
         nn.init.zeros_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, activity: Tensor) -> Tensor:
-        return self.linear(flatten(rectify(activity) if self.rectified else activity)).float() * self.pace
+        return self.linear(flatten(rectify(activity) if self.rectified else activity)).float() * self.step_scale
 
     def describe(self, draft: Draft, source: str) -> str:
-        source = draft.add(ops.Normalize, "rectified", source, relu=True) if self.rectified else source
-        weight, bias = self.linear.weight * self.pace, self.linear.bias * self.pace
-        return draft.add(ops.Linear, "scores", source, weight=weight, bias=bias)
+        source = draft.add(Normalize, "rectified", source, relu=True) if self.rectified else source
+        weight, bias = self.linear.weight * self.step_scale, self.linear.bias * self.step_scale
+        return draft.add(Linear, "scores", source, weight=weight, bias=bias)
 
 
 @register("mfan")
@@ -206,10 +214,10 @@ class Mfan(Rule):
         super().describe_readouts(draft, number, activity)
         if self.task.classifies:
             rows = self.class_directions()[number]
-            unit = draft.add(ops.Normalize, "unit", activity)  # of length sqrt(features)
-            draft.add(ops.Linear, "goodness", unit, weight=rows / rows.shape[1] ** 0.5, bias=0 * rows[:, 0])
+            unit = draft.add(Normalize, "unit", activity)  # of length sqrt(features)
+            goodness = draft.add(Linear, "goodness", unit, weight=rows / rows.shape[1] ** 0.5, bias=0 * rows[:, 0])
+            draft.readouts["goodness"] = goodness
+            draft.frozen.append(goodness)
         else:
-            encoder = self.encoders[number - 1]
-            for role, array in ("weight", encoder.conv.weight.permute(0, 2, 3, 1)), ("bias", encoder.conv.bias):
-                draft.arrays[draft.name(f"encoding.{role}")] = (array * encoder.pace).contiguous().cpu().numpy()
+            self.encoders[number - 1].describe(draft)
         return self.device_loss(activity)

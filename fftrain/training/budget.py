@@ -14,10 +14,11 @@ from ffruntime.errors import OptionError
 from ffruntime.forecast.layers import MOST_FEATURES
 from ffruntime.forecast.mixture import FEWEST_CHANGES
 from ffruntime.graph.calibrate import Covariance
-from ffruntime.graph.network import ONE_PASS, Network, tensor_name
-from ffruntime.graph.ops import Conv
+from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.quantize import int8_tensors
 from ffruntime.learn.memory import can_learn
+from fftrain.models.draft import tensor_name
 from fftrain.models.spec import LayerSpec, parse_spec
 from fftrain.rules.base import Rule
 from fftrain.settings import Request
@@ -74,8 +75,8 @@ def _flash(network: Network) -> int:
     """What inference takes, and for learning: code, constants, and two slots for its state."""
     task, depth = network.task, len(network.layers)
     in_float = {op.output for op in network.ops if not isinstance(op, Conv)}
-    floats = sum(array.nbytes for name, array in network.arrays.items() if name.rpartition(".")[0] in in_float)
-    kernels = [op.array(network.arrays, "weight") for op in network.ops if isinstance(op, Conv)]
+    floats = sum(array.nbytes for name, array in network.parameters.items() if name.rpartition(".")[0] in in_float)
+    kernels = [op.array(network.parameters, "weight") for op in network.ops if isinstance(op, Conv)]
     filters = sum(_packed(kernel) + 12 * len(kernel) + STRUCT_BYTES for kernel in kernels)
     labels = sum(len(label.encode(errors="backslashreplace")) + 5 for label in task.labels)
     # Training will choose the exits. At most, early exit has one per layer, and each sums every layer.
@@ -94,7 +95,7 @@ def _learning(network: Network) -> tuple[int, int]:
     graph, constants, recoloured, channels = network.graph(()), 0, 0, 0
     for op in network.ops:
         if isinstance(op, Conv) and network.task.classifies:
-            kernel = op.array(network.arrays, "weight")
+            kernel = op.array(network.parameters, "weight")
             side = kernel[0].size if kernel[0].size <= WIDEST_COVARIANCE else kernel.shape[-1]
             channels += len(kernel)
             small = 1 < side <= WIDEST_COVARIANCE and recoloured + _packed(kernel) <= RECOLOURED_BYTES
@@ -121,7 +122,7 @@ def _forecasting(network: Network) -> tuple[int, int]:
 
 def _readouts(network: Network) -> list[np.ndarray]:
     """Those of every layer, since training has yet to choose among them."""
-    return [op.array(network.arrays, "weight") for op in network.ops if op.output.endswith(".scores")]
+    return [op.array(network.parameters, "weight") for op in network.ops if op.output.endswith(".scores")]
 
 
 def _packed(kernel: np.ndarray) -> int:
@@ -135,11 +136,11 @@ def _round_up(size: int, unit: int) -> int:
 
 def _ram(network: Network) -> int:
     """The sample, the stack, and the layer that holds most: its input, its own tensors and a kernel's scratch."""
-    extents, int8 = network.graph(()).extents, set(int8_tensors(network))
+    extents, int8 = network.graph(()).extents, set(int8_tensors(network.layers))
     size = {op.output: extents[op.output].size * (1 if op.output in int8 else 4) for op in network.ops}
     peaks = []
     for layer in network.layers:
-        kernels = [op.array(network.arrays, "weight") for op in layer.ops if isinstance(op, Conv)]
+        kernels = [op.array(network.parameters, "weight") for op in layer.ops if isinstance(op, Conv)]
         tensors = {name for op in layer.ops for name in (*op.inputs, op.output)}
         peaks.append(sum(size.get(name, 0) for name in tensors) + max(4 * k[0].size + 12 * len(k) for k in kernels))
     # While labels are tried in turn, the first layer's work and each label's activity at an exit stay in memory.

@@ -6,7 +6,7 @@ import numpy as np
 
 from ffruntime.data import Samples
 from ffruntime.forecast.mixture import rehearse
-from ffruntime.graph.calibrate import measure_channels, measure_ranges
+from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.exits import answer_in_mode, choose_modes
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS, Network
@@ -29,7 +29,8 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     network = replace(network, modes=choose_modes(network, rule.plans(), outputs, validation_y))
     macs = {name: sum(graph.macs for graph in network.segments(name)) for name in network.modes}
     calibration = spread(seen, int(np.clip(CALIBRATION_MACS / max(macs.values()), 256, 5000))).x
-    network = replace(network, arrays={**network.arrays, **measure_channels(network, calibration)})
+    ranges, statistics = calibrate(network, calibration)
+    network = replace(network, statistics={**network.statistics, **statistics})
 
     def errors_on(samples: Samples) -> dict[str, float]:
         results = outputs_of(rule, samples.x)
@@ -47,11 +48,11 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
         history=tuple(trainer.history),
     )
     state = {name: tensor.cpu().contiguous() for name, tensor in rule.state_dict().items()}
-    return Checkpoint(summary, network, measure_ranges(network, calibration), state)
+    return Checkpoint(summary, network, ranges, state)
 
 
 def _with_warm_filters(network: Network, train: Samples, validation: Samples) -> Network:
     """The validation rows are the latest, so a stream's filters must not start without them."""
     parts = [spread(part, 10_000) for part in (train, validation)]
     x, y = np.concatenate([part.x for part in parts]), np.concatenate([np.asarray(part.y) for part in parts])
-    return replace(network, arrays={**network.arrays, **rehearse(network, x, y)})
+    return replace(network, statistics=rehearse(network, x, y))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ffruntime.graph.metrics import error_of
-from ffruntime.graph.network import tensor_name
+from fftrain.models.draft import tensor_name
 from fftrain.rules.base import Rule
 
 

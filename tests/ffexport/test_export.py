@@ -94,7 +94,7 @@ def flip_a_weight(path):
         (lambda path: torch.save(torch.nn.Linear(2, 2).state_dict(), path), "not written by fftrain"),
         (lambda path: torch.save(torch.nn.Linear(2, 2), path), "fftrain.fit"),
         (lambda path: torch.save({"format": "ffedge-checkpoint", "trap": Trap()}, path), "never loads"),
-        (lambda path: torch.save({**torch.load(path), "format_version": 2}, path), "Upgrade ffedge"),
+        (lambda path: torch.save({**torch.load(path), "format_version": 3}, path), "Upgrade ffedge"),
         (lambda path: torch.save({**torch.load(path), "record": {}}, path), "damaged"),
         (flip_a_weight, "damaged"),
     ],
@@ -109,7 +109,7 @@ def test_the_self_check_catches_a_wrong_file(cli, model, monkeypatch):
     write = linux.WRITERS["onnx"]
 
     def miswrite(graph):
-        turned = {name: np.flip(array, 1) if array.ndim == 4 else array for name, array in graph.arrays.items()}
+        turned = {name: np.flip(array, 1) if array.ndim == 4 else array for name, array in graph.constants.items()}
         content, slots = write(graph)
         return patch(content, slots, turned), slots
 

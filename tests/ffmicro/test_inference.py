@@ -6,7 +6,7 @@ import pytest
 import fftrain
 from c_host import GUARD, Refused
 from c_networks import FORMS, expected, random_network
-from ffruntime.graph.ops import Normalize
+from ffruntime.graph.ops.normalize import Normalize
 
 pytest_plugins = ["c_fixtures"]
 

@@ -95,11 +95,11 @@ def test_a_regressor_learns_an_offset_and_refuses_glitches(sanitized):
     network, x = random_network(2, "regression")
     with sanitized.build(network) as host:
         host.init("readout")
-        targets = np.array([host.predict(sample).scores for sample in x]) + 3 * network.arrays["target.gain"]
+        targets = np.array([host.predict(sample).scores for sample in x]) + 3 * network.parameters["target.gain"]
         assert host.learn_readout(x[:2], targets[:2] + np.array([[np.nan], [1e9]])) == ["BAD_INPUT", "REJECTED"]
         host.learn_readout(np.concatenate([x] * 5), np.concatenate([targets] * 5))
         gap = np.array([host.predict(sample).scores for sample in x]) - targets
-        assert np.abs(gap / network.arrays["target.gain"]).mean() < 1.5
+        assert np.abs(gap / network.parameters["target.gain"]).mean() < 1.5
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -174,7 +174,7 @@ def rewrite(path, change):
         ("manifest.json", lambda content: content[:500], "damaged"),
         ("manifest.json", lambda content: b"[]", "not an ffedge manifest"),
         ("manifest.json", lambda content: content.replace(b'"7"', b'"9"'), "checksum"),
-        ("manifest.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'), "Upgrade"),
+        ("manifest.json", lambda content: content.replace(b'"format_version": 2', b'"format_version": 3'), "Upgrade"),
         ("manifest.json", lambda content: content + b" " * 2**24, "limit"),
     ],
 )

@@ -53,7 +53,7 @@ def test_digits_with_no_options(cli, tmp_path):
     assert [error < 5 for error in figures["layer_errors"]] == [True] * 3
     assert (figures["parameters"], figures["settings"]["rule"], figures["settings"]["chunk"]) == (47_838, "energy", 2)
     assert [path.name for path in tmp_path.iterdir()] == ["model.pt"]
-    assert torch.load("model.pt", weights_only=True)["format_version"] == 1
+    assert torch.load("model.pt", weights_only=True)["format_version"] == 2
 
 
 def test_the_test_split_changes_nothing(cli, stripes):

@@ -6,12 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ffmicro.layout.schedule import schedule_mode
-from ffruntime.graph import ops
-from ffruntime.graph.calibrate import measure_channels, measure_ranges
+from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.network import INPUT, LABEL, SCORES, Exit, Layer, Loss, Mode, Network
-from ffruntime.graph.quantize import pixel_arrays, quantize
+from ffruntime.graph.ops.add_label import AddLabel
+from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.energy import Energy
+from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.normalize import Normalize
+from ffruntime.graph.quantize import quantize
 from ffruntime.graph.reference import execute
 from ffruntime.graph.task import Task
+from ffruntime.graph.tensors import Extent, Quantization
 from ffruntime.inputs.preprocess import Preprocessing
 
 FORMS = ("energy", "group", "hinton", "normed", "regression")
@@ -22,7 +29,7 @@ class Sketch:
 
     def __init__(self, random, shape, classes):
         self.random, self.classes = random, classes
-        self.arrays, self.ops, self.extents = {}, [], {INPUT: ops.Extent(shape)}
+        self.arrays, self.ops, self.extents = {}, [], {INPUT: Extent(shape)}
 
     def add(self, kind, output, *inputs, **parts):
         for key in [key for key, part in parts.items() if isinstance(part, np.ndarray)]:
@@ -43,25 +50,25 @@ class Sketch:
             ]
             stride = tuple(self.random.choice([1, 1, 1, 2], 2).tolist())
             sides = [(n + 2 * p - k) // s + 1 for n, p, k, s in zip(sides, padding, kernel, stride, strict=True)]
-            shape = {"padding": padding, "stride": stride, "pool": self.pool(sides)}
+            shape = {"padding": padding * 2, "stride": stride, "pool": self.pool(sides)}
         weight = self.random.normal(size=(width, *kernel, channels)) / np.sqrt(np.prod(kernel) * channels)
         bias = self.random.normal(size=width) / 4
         if width > 3:
             weight[0], weight[1], bias[1] = 0, 1e-9 * weight[1], -3
-        return self.add(ops.Conv, output, source, weight=weight, bias=bias, **shape | fields)
+        return self.add(Conv, output, source, weight=weight, bias=bias, **shape | fields)
 
     def pool(self, sides):
         return tuple(min(int(self.random.choice([1, 2, 2, 3])), int(side)) for side in sides[:2])
 
     def affine(self, output, source, shape):
         return self.add(
-            ops.Affine, output, source, gain=self.random.normal(1, 0.3, shape), offset=self.random.normal(0, 0.3, shape)
+            Affine, output, source, gain=self.random.normal(1, 0.3, shape), offset=self.random.normal(0, 0.3, shape)
         )
 
     def linear(self, output, source):
         size = self.extents[source].size
         weight = self.random.normal(size=(self.classes, size)) / np.sqrt(size)
-        return self.add(ops.Linear, output, source, weight=weight, bias=self.random.normal(size=self.classes) / 4)
+        return self.add(Linear, output, source, weight=weight, bias=self.random.normal(size=self.classes) / 4)
 
     def layer(self, form, number, source):
         name, width = f"layer{number}.", int(self.random.integers(1, 12))
@@ -72,26 +79,26 @@ class Sketch:
             )
         elif form == "hinton" and number == 1:
             sample = self.conv(
-                name + "sample", self.affine(name + "masked", source, shape), width, pool=(1, 1), relu=False
+                name + "sample", self.affine(name + "masked", source, shape), width, pool=(1, 1), activation="none"
             )
             table = self.random.normal(size=(self.classes, self.extents[sample].size))
             shares = {"table": table, "neutral": table.mean(axis=0, keepdims=True)}
             activity = self.add(
-                ops.AddLabel, name + "activity", sample, LABEL, pool=self.pool(self.extents[sample].shape), **shares
+                AddLabel, name + "activity", sample, LABEL, pool=self.pool(self.extents[sample].shape), **shares
             )
         elif form == "hinton":
-            activity = self.conv(name + "activity", self.add(ops.Normalize, name + "normed", source), width)
+            activity = self.conv(name + "activity", self.add(Normalize, name + "normed", source), width)
         elif form == "normed":
-            encoding = self.conv(name + "encoding", source, width + 2, relu=False)
-            activity = self.add(ops.Normalize, name + "activity", encoding, relu=True)
+            encoding = self.conv(name + "encoding", source, width + 2, activation="none")
+            activity = self.add(Normalize, name + "activity", encoding, relu=True)
         else:
             activity = self.conv(name + "activity", source, width)
         on = self.linear(
             name + "scores",
-            self.add(ops.Energy, name + "energy", activity) if form in ("energy", "regression") else activity,
+            self.add(Energy, name + "energy", activity) if form in ("energy", "regression") else activity,
         )
         if form in ("group", "hinton"):
-            on = self.add(ops.Goodness, name + "goodness", activity, groups=self.classes if form == "group" else 1)
+            on = self.add(Goodness, name + "goodness", activity, groups=self.classes if form == "group" else 1)
         return activity, Loss("squared-error" if form == "regression" else "cross-entropy", on)
 
 
@@ -110,15 +117,17 @@ def random_network(seed, form="energy", preprocessing=None, task=None):
     names = tuple("abcde"[: random.integers(2, 6)])
     task = task or (Task(targets=names) if form == "regression" else Task(names))
     sketch, source, layers = Sketch(random, preprocessing.shape, task.outputs), INPUT, []
+    quantization = {}
     if preprocessing.dtype == "uint8":
         x = random.integers(0, 256, (40, *preprocessing.shape), np.uint8)
-        sketch.arrays |= pixel_arrays(int(random.integers(256)), 1 / 70)
+        quantization[INPUT] = Quantization(1 / 70, int(random.integers(256)) - 128)
     else:
         x = random.normal(size=(40, *preprocessing.shape)).astype(np.float32)
         source = sketch.affine("layer1.standard", INPUT, preprocessing.shape[2])
     for number in (1, 2, 3):
         source, loss = sketch.layer(form, number, source)
-        layers.append(Layer(tuple(sketch.ops), loss))
+        readouts = {role: op.output for op in sketch.ops for role in ("scores", "goodness") if op.output.endswith(role)}
+        layers.append(Layer(layers[-1].output if layers else INPUT, source, tuple(sketch.ops), readouts, loss))
         sketch.ops = []
     modes = {"one-pass": Mode("neutral", (Exit(3, ("layer2.scores", "layer3.scores"), 0.7),), 0.0)}
     if task.classifies:
@@ -129,10 +138,10 @@ def random_network(seed, form="energy", preprocessing=None, task=None):
     else:
         units = {"target.gain": random.uniform(1, 9, task.outputs), "target.offset": random.normal(size=task.outputs)}
         sketch.arrays |= {name: array.astype(np.float32) for name, array in units.items()}
-    network = Network(preprocessing, task, tuple(layers), modes, sketch.arrays)
-    network = replace(network, arrays={**network.arrays, **measure_channels(network, x)})
+    network = Network(preprocessing, task, tuple(layers), modes, sketch.arrays, quantization)
+    network = replace(network, statistics=calibrate(network, x).statistics)
     # Ranges from a few of the samples, so that the others saturate.
-    network = quantize(network, measure_ranges(network, x[:6]))
+    network = quantize(network, calibrate(network, x[:6]).ranges)
     return (_with_thresholds(network, x) if task.classifies else network), x
 
 

@@ -15,8 +15,7 @@ from ffmicro.layout.source import Source
 from ffmicro.layout.syntax import initializer, prefix_for, string
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import Network
-from ffruntime.graph.ops import Conv
-from ffruntime.graph.quantize import LARGEST_BIAS
+from ffruntime.graph.ops.conv import LARGEST_BIAS, Conv
 from ffruntime.inputs.sound import LOWEST_HZ
 
 TEMPLATES = jinja2.Environment(
@@ -50,7 +49,7 @@ def checked_source(network: Network, board: Board) -> tuple[Source, Footprint]:
         raise OptionError("The C library computes in int8, and this model is float. Leave out --precision float.")
     for op in network.ops:
         if isinstance(op, Conv):
-            weight = np.abs(op.array(network.arrays, "weight"), dtype=np.int64)
+            weight = np.abs(op.array(network.parameters, "weight"), dtype=np.int64)
             if 255 * weight.sum(axis=(1, 2, 3)).max() + 2 * LARGEST_BIAS >= 2**31:
                 raise OptionError(f"{op.output} sums {weight[0].size:,} inputs, too many for 32 bits. Pool before it.")
     return fit(network, board)

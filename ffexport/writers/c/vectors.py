@@ -29,4 +29,4 @@ def make_vector(network: Network) -> Vector:
     (graph,) = network.segments(ONE_PASS)
     scores = execute(graph, {INPUT: sample[None]})[SCORES][0]
     # After a float norm an activation may be one step off, and the scores move a little with it.
-    return Vector(sample, scores, 0.02 * float(np.max(network.arrays.get("target.gain", 1.0))), pcm)
+    return Vector(sample, scores, 0.02 * float(np.max(network.parameters.get("target.gain", 1.0))), pcm)

@@ -12,7 +12,7 @@ from ffmicro.layout.syntax import WORD, round_up
 from ffmicro.layout.translate import Translator, tensor
 from ffruntime.forecast import kalman, mixture
 from ffruntime.forecast.layers import Layers
-from ffruntime.graph.network import Network, tensor_name
+from ffruntime.graph.network import Network
 
 STREAM = "stream"
 FEATURES = 48  # in a filter, unless its layer is too wide to leave the fewest changes a place
@@ -52,10 +52,11 @@ class Forecasting:
     def __init__(self, network: Network, inference_bytes: int, program_bytes: int) -> None:
         self.network, self.layers = network, Layers(network)
         self.number = min(self.layers.decoders, key=lambda number: self.layers.decoders[number][0].shape[1])
-        (decoder,) = (op for op in network.ops if op.output == tensor_name(self.number, "scores"))
+        layer = network.layers[self.number - 1]
+        decoder = layer.maker(layer.readouts["scores"])
         width = self.layers.decoders[self.number][0].shape[1]
         self.features = (
-            decoder.inputs[0] if width == decoder.array(network.arrays, "weight").shape[1] else decoder.output
+            decoder.inputs[0] if width == decoder.array(network.parameters, "weight").shape[1] else decoder.output
         )
         self.schedule = schedule_pass(network, [self.features])
         self.filters = self._choose_filters(width)
@@ -92,7 +93,9 @@ class Forecasting:
             }
             for index, each in enumerate(self.filters)
         ]
-        columns = np.column_stack([self.layers.gain, self.layers.offset, *self.layers.arrays["stream.usual"]]).tolist()
+        columns = np.column_stack(
+            [self.layers.gain, self.layers.offset, *self.network.statistics["stream.usual"]]
+        ).tolist()
         return {
             "network": "&network",
             "program": "learning_pass",
@@ -101,7 +104,7 @@ class Forecasting:
             "filter_count": len(filters),
             "filters": translator.define("filters", "ffm_filter", filters),
             "columns": translator.define("columns", "ffm_column", columns),
-            "change_gain": self.layers.arrays["stream.change_gain"][0],
+            "change_gain": self.network.statistics["stream.change_gain"][0],
             "farthest": mixture.FARTHEST,
             "leverage": kalman.LEVERAGE,
             "most_variance": kalman.MOST_VARIANCE,

@@ -8,8 +8,10 @@ import numpy as np
 from ffmicro.layout.schedule import Step, filter_depth, schedule_pass
 from ffmicro.layout.syntax import WORD, round_up
 from ffmicro.layout.translate import Translator
+from ffruntime.graph.calibrate import normalised
 from ffruntime.graph.network import ONE_PASS, Network
-from ffruntime.graph.ops import Conv, Linear
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.linear import Linear
 from ffruntime.learn.checks import guards
 from ffruntime.learn.levels import stats
 from ffruntime.learn.levels.descent import readouts_of
@@ -54,7 +56,7 @@ class Learning:
 
     def describe(self, translator: Translator) -> dict[str, Any]:
         """The fields of an ffm_learning."""
-        steps, arrays = {step.op: step for step in self.schedule.steps}, self.network.arrays
+        steps, arrays = {step.op: step for step in self.schedule.steps}, self.network.parameters
         stages = [stage for op in self.convs for stage in self._stages(translator, steps[op], op)]
         readouts = [
             {
@@ -82,13 +84,12 @@ class Learning:
         }
 
     def _stages(self, translator: Translator, step: Step, op: Conv) -> list[list[str]]:
-        arrays = self.network.arrays
-        unit = op.array(arrays, "bias_scale").astype(np.float64)
+        arrays = self.network.statistics
+        unit = op.array(self.network.parameters, "bias_scale").astype(np.float64)
         moments = np.column_stack([op.array(arrays, "mean") / unit, op.array(arrays, "variance") / unit**2]).tolist()
         stages = [["NULL", translator.define(f"{op.output}.moments", "ffm_moments", moments, step.layer)]]
         if op in self.covariances:
-            covariance, first = self.covariances[op].astype(np.float64), step.layer == 1
-            covariance /= max(covariance.diagonal().mean(), 1e-20)
+            covariance, first = normalised(self.covariances[op]), step.layer == 1
             size, ridge, (_, *kernel, channels) = len(covariance), stats.RIDGES[not first], self._weight(op).shape
             colour = {
                 "patch": kernel if size > channels else [1, 1],
@@ -108,7 +109,7 @@ class Learning:
         """Of whole patches where those are small, or else of the channels, which are a corner of the same matrix."""
         chosen: dict[Conv, np.ndarray] = {}
         for op in self.convs:
-            matrix, channels = self.network.arrays.get(f"{op.output}.covariance", ()), self._weight(op).shape[-1]
+            matrix, channels = self.network.statistics.get(op.key("covariance"), ()), self._weight(op).shape[-1]
             size = len(matrix) if len(matrix) <= WIDEST_COVARIANCE else channels
             if 1 < size <= WIDEST_COVARIANCE and sum(map(self._weight_bytes, [*chosen, op])) <= RECOLOURED_BYTES:
                 chosen[op] = np.asarray(matrix)[:size, :size]
@@ -122,10 +123,10 @@ class Learning:
             self.state_bytes[level] = round_up(end, self._unit)
 
     def _weight(self, op: Conv | Linear) -> np.ndarray:
-        return op.array(self.network.arrays, "weight")
+        return op.array(self.network.parameters, "weight")
 
     def _weight_bytes(self, op: Conv) -> int:
-        return round_up(len(self._weight(op)), 2) * filter_depth(op, self.network.arrays)
+        return round_up(len(self._weight(op)), 2) * filter_depth(op, self.network.parameters)
 
     def _correction_bytes(self, op: Linear) -> int:
         outputs, inputs = self._weight(op).shape
@@ -139,8 +140,8 @@ class Learning:
 
     def _is_alone(self, number: int) -> bool:
         """A layer's readout learns by itself, unless the layer's loss is on goodness: then it is a term of the head."""
-        loss = self.network.layers[number - 1].loss
-        return loss is not None and not loss.on.endswith(".goodness")
+        layer = self.network.layers[number - 1]
+        return layer.loss is not None and layer.loss.on != layer.readouts.get("goodness")
 
     def _step_scale(self, op: Linear, number: int) -> float:
         """The terms of a head correct one error between them. 0 is for a readout that has no loss to learn from."""

@@ -5,8 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from ffmicro.layout.syntax import WORD, round_up
-from ffruntime.graph import ops
 from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, Exit, Graph, Network
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.tensors import Arrays
 
 ONCE_BEFORE, PER_LABEL, ONCE_AFTER = range(3)
 DEPTH_UNIT = 8  # weights that the convolution's inner loop takes from a filter at a time
@@ -25,7 +27,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Step:
-    op: ops.Op
+    op: Operation
     graph: Graph
     layer: int
     inputs: tuple[Buffer | None, ...]  # None is the caller's sample
@@ -87,7 +89,7 @@ class Schedule:
                 output = self._buffer(size, start, end, stride=size // self.labels)
             else:
                 output = self._buffer(size // self.labels, now, now)
-            scratch = self._buffer(_scratch_bytes(op, graph), now, now) if isinstance(op, ops.Conv) else None
+            scratch = self._buffer(_scratch_bytes(op, graph), now, now) if isinstance(op, Conv) else None
             self.tensors[op.output] = output
             self.steps.append(Step(op, graph, self._layers.get(op.output, stop.layer), inputs, output, scratch))
             self.segments[-1].phases[phases[op]].append(self.steps[-1])
@@ -109,15 +111,15 @@ def schedule_pass(network: Network, keep: Sequence[str], also: Sequence[str] = (
     return Schedule(network, [graph], network.modes[ONE_PASS].exits, keep)
 
 
-def filter_depth(op: ops.Conv, arrays: ops.Arrays) -> int:
+def filter_depth(op: Conv, arrays: Arrays) -> int:
     return round_up(math.prod(op.array(arrays, "weight").shape[1:]), DEPTH_UNIT)
 
 
-def _scratch_bytes(op: ops.Conv, graph: Graph) -> int:
-    return 4 * filter_depth(op, graph.arrays) + 12 * round_up(graph.extents[op.output].shape[-1], 2)
+def _scratch_bytes(op: Conv, graph: Graph) -> int:
+    return 4 * filter_depth(op, graph.parameters) + 12 * round_up(graph.extents[op.output].shape[-1], 2)
 
 
-def _phases(graph: Graph) -> dict[ops.Op, int]:
+def _phases(graph: Graph) -> dict[Operation, int]:
     phases: dict[str, int] = {}
     for op in graph.ops:
         if any(graph.extents[name].rows > 1 for name in (*op.inputs, op.output)):

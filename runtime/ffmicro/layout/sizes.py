@@ -58,7 +58,7 @@ class Footprint:
 def footprint(network: Network, board: Board) -> Footprint:
     """A float network is sized as the int8 one that it would become."""
     if network.precision == "float":
-        network = quantize(network, dict.fromkeys(int8_tensors(network), (-1.0, 1.0)))
+        network = quantize(network, dict.fromkeys(int8_tensors(network.layers), (-1.0, 1.0)))
     return fit(network, board)[1]
 
 

@@ -8,9 +8,14 @@ import numpy as np
 
 from ffmicro.layout.schedule import Buffer, Schedule, Step, filter_depth
 from ffmicro.layout.syntax import ELEMENTS, Constant, Value, initializer, round_up
-from ffruntime.graph import ops
 from ffruntime.graph.network import INPUT, Graph
-from ffruntime.graph.quantize import fixed_point
+from ffruntime.graph.ops.add_label import AddLabel
+from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.normalize import Normalize
+from ffruntime.graph.ops.sum import Sum
 
 CORRECTION_STEPS = 2048  # to a readout's largest weight; its int16 correction can then be 16 times that weight
 
@@ -58,39 +63,39 @@ class Translator:
         op, graph = step.op, step.graph
         own = self._fields(step)
         fields = {"input": tensor(graph, op.inputs[0]), "output": tensor(graph, op.output)}
-        if isinstance(op, ops.Goodness):  # one label's row
+        if isinstance(op, Goodness):  # one label's row
             fields["output"]["channels"] = op.groups
-        elif isinstance(op, ops.Conv) and op.flatten:
-            fields["input"] |= {"height": 1, "width": 1, "channels": op.array(graph.arrays, "weight").shape[-1]}
+        elif isinstance(op, Conv) and op.flatten:
+            fields["input"] |= {"height": 1, "width": 1, "channels": op.array(graph.parameters, "weight").shape[-1]}
         return "&" + self.define(_name(step), f"ffm_{op.kind if own else 'plain'}_op", fields | own, step.layer)
 
     def _call(self, step: Step) -> str:
         op, looped = step.op, any(step.graph.extents[name].rows > 1 for name in (*step.op.inputs, step.op.output))
         inputs = [_address(buffer, looped) for buffer in step.inputs]
         arguments = [self.describe(step), inputs[0], _address(step.output, looped)]
-        if isinstance(op, ops.Conv | ops.Linear):
+        if isinstance(op, Conv | Linear):
             arguments = ["model", *arguments, *([_address(step.scratch)] if step.scratch else [])]
-        elif isinstance(op, ops.AddLabel):
+        elif isinstance(op, AddLabel):
             arguments.append("label" if looped else "0")
-        elif isinstance(op, ops.Sum):
+        elif isinstance(op, Sum):
             arguments[1] = f"(const void *[]){{{', '.join(inputs)}}}"
         return f"ffm_{op.kind}({', '.join(arguments)});"
 
     def _fields(self, step: Step) -> dict[str, Any]:
-        op, arrays = step.op, step.graph.arrays
+        op, arrays = step.op, step.graph.parameters
 
         def floats(role: str) -> str:
             return self.array(step, role, op.array(arrays, role).astype(np.float32))
 
-        if isinstance(op, ops.Conv):
+        if isinstance(op, Conv):
             return self._conv_fields(step, op)
-        if isinstance(op, ops.AddLabel):
+        if isinstance(op, AddLabel):
             return {"pool": _pair(op.pool), "table": floats("neutral" if op.labels == "neutral" else "table")}
-        if isinstance(op, ops.Affine):
+        if isinstance(op, Affine):
             return {"period": op.array(arrays, "gain").size, "gain": floats("gain"), "offset": floats("offset")}
-        if isinstance(op, ops.Normalize):
+        if isinstance(op, Normalize):
             return {"relu": op.relu}
-        if isinstance(op, ops.Linear):
+        if isinstance(op, Linear):
             weights = np.column_stack([op.array(arrays, "weight"), op.array(arrays, "bias")]).astype(np.float32)
             unit = max(float(np.abs(weights[:, :-1]).max()), 1e-6) / CORRECTION_STEPS
             return {
@@ -98,24 +103,26 @@ class Translator:
                 "learned": self.learned.get(op.output, 0),
                 "step": unit,
             }
-        if isinstance(op, ops.Sum):
+        if isinstance(op, Sum):
             terms = [tensor(step.graph, name) for name in op.inputs]
             return {"count": len(terms), "terms": self.define(f"{_name(step)}_terms", "ffm_tensor", terms, step.layer)}
         return {}
 
-    def _conv_fields(self, step: Step, op: ops.Conv) -> dict[str, Any]:
-        arrays, depth = step.graph.arrays, filter_depth(op, step.graph.arrays)
+    def _conv_fields(self, step: Step, op: Conv) -> dict[str, Any]:
+        arrays, depth = step.graph.parameters, filter_depth(op, step.graph.parameters)
         weight = op.array(arrays, "weight")
         padded = np.zeros((round_up(len(weight), 2), depth), np.int8)
         padded[: len(weight), : weight[0].size] = weight.reshape(len(weight), -1)
-        channels = np.column_stack([op.array(arrays, "bias"), *fixed_point(op, arrays)]).tolist()
+        channels = np.column_stack(
+            [op.array(arrays, "bias"), *op.fixed_point(arrays, step.graph.quantization)]
+        ).tolist()
         return {
             "kernel": _pair(weight.shape[1:3]),
             "padding": _pair(op.padding),
             "stride": _pair(op.stride),
             "pool": _pair(op.pool),
             "depth": depth,
-            "lowest": op.array(arrays, "zero_point")[0] if op.relu else -128,
+            "lowest": step.graph.quantization[op.output].limits(op.bounds)[0],
             "weights": self.array(step, "weights", padded.reshape(-1, 2, depth).transpose(0, 2, 1)),
             "channels": self.define(f"{_name(step)}_channels", "ffm_channel", channels, step.layer),
             "learned": self.learned.get(op.output, 0),
@@ -128,7 +135,7 @@ def tensor(graph: Graph, name: str) -> dict[str, Any]:
     stored = {"type": "FFM_FLOAT", "height": height, "width": width, "channels": channels, "zero": 0, "scale": 1.0}
     if graph.is_quantized(name):
         kind, shift = ("FFM_UINT8", 128) if name == INPUT else ("FFM_INT8", 0)
-        zero, scale = int(graph.arrays[f"{name}.zero_point"][0]) + shift, float(graph.arrays[f"{name}.scale"][0])
+        zero, scale = graph.quantization[name].zero_point + shift, graph.quantization[name].scale
         stored |= {"type": kind, "zero": zero, "scale": scale}
     return stored
 

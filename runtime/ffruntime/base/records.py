@@ -1,4 +1,7 @@
-"""Frozen dataclasses to and from the plain values that JSON and checkpoints hold."""
+"""Frozen dataclasses to and from the plain values that JSON and checkpoints hold.
+
+A dataclass with subclasses has a function `variant`, which gives the subclass for the `kind` in the plain form.
+"""
 
 import dataclasses
 import functools
@@ -13,7 +16,8 @@ _field_types = functools.cache(get_type_hints)
 
 def to_plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        fields = {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {"kind": value.kind, **fields} if hasattr(value, "variant") else fields  # type: ignore[union-attr]
     if isinstance(value, dict):
         return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
@@ -31,7 +35,7 @@ def _build(kind: Any, value: Any, where: str) -> Any:
         return value
     origin, arguments = _parts(kind)
     if origin in _UNIONS:
-        return _build(_alternative(arguments, value), value, where)
+        return _build(type(value) if type(value) in arguments else arguments[0], value, where)
     if origin is Literal and value in arguments:
         return value
     if origin is tuple and isinstance(value, (list, tuple)):
@@ -41,6 +45,8 @@ def _build(kind: Any, value: Any, where: str) -> Any:
     if origin is dict and isinstance(value, dict):
         return {key: _build(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        if hasattr(kind, "variant"):
+            kind, value = kind.variant(value.get("kind")), {key: item for key, item in value.items() if key != "kind"}
         fields = _field_types(kind)
         try:
             return kind(**{key: _build(fields[key], item, f"{where}.{key}") for key, item in value.items()})
@@ -52,11 +58,3 @@ def _build(kind: Any, value: Any, where: str) -> Any:
 @functools.cache
 def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
     return get_origin(kind), get_args(kind)
-
-
-def _alternative(kinds: tuple[Any, ...], value: Any) -> Any:
-    """The member of a union that `value` claims to be. Dataclasses are told apart by their `kind` field."""
-    for kind in kinds:
-        if kind is type(value) or (isinstance(value, dict) and getattr(kind, "kind", ...) == value.get("kind")):
-            return kind
-    return kinds[0]

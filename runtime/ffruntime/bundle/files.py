@@ -12,7 +12,9 @@ import numpy as np
 from ffruntime.bundle.manifest import MANIFEST, REMEDY, File, Manifest, read_manifest, sha256
 from ffruntime.bundle.slots import patch
 from ffruntime.errors import BundleError
+from ffruntime.graph import version1
 from ffruntime.graph.network import ONE_PASS, Graph, Network
+from ffruntime.graph.stored import Index, stored_arrays, with_arrays
 
 WEIGHTS = "weights.npz"
 STATE = "state"  # the folder, inside a bundle unless the user names another, for what the device learns
@@ -34,7 +36,7 @@ def graphs_of(network: Network) -> dict[str, Graph]:
 
 def pack_weights(network: Network) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, **dict(sorted(network.arrays.items())))  # type: ignore[arg-type]
+    np.savez(buffer, **stored_arrays(network))  # type: ignore[arg-type]
     return buffer.getvalue()
 
 
@@ -75,11 +77,17 @@ class Bundle:
         except ValueError:
             raise BundleError(f"{self.folder} is damaged: {WEIGHTS} holds more than arrays. {REMEDY}") from None
         manifest = self.manifest
-        return Network(manifest.preprocessing, manifest.task, manifest.layers, manifest.modes, arrays)
+        network = Network(manifest.preprocessing, manifest.task, manifest.layers, manifest.modes, {})
+        return with_arrays(network, arrays, manifest.index or version1.index_of(arrays))
 
     @cached_property
     def graphs(self) -> dict[str, Graph]:
         return graphs_of(self.network)
+
+    def graph(self, stem: str) -> Graph:
+        """One of `graphs`. Learning asks for layer after layer of changed networks, so those are cut alone."""
+        layers = {layer_stem(number): number for number in range(1, len(self.network.layers) + 1)}
+        return self.network.layer_graph(layers[stem]) if stem in layers else self.graphs[stem]
 
     def rewritten(self, network: Network) -> Iterator[tuple[str, bytes]]:
         """Each file's name and content, the manifest last, for a network that differs from this in numbers only."""
@@ -87,8 +95,8 @@ class Bundle:
         for name, file in self.manifest.files.items():
             stem = name.rpartition(".")[0]
             content = (
-                pack_weights(network) if name == WEIGHTS else patch(self.read(name), file.slots, graphs[stem].arrays)
+                pack_weights(network) if name == WEIGHTS else patch(self.read(name), file.slots, graphs[stem].constants)
             )
             files[name] = File(sha256(content), file.slots)
             yield name, content
-        yield MANIFEST, replace(self.manifest, modes=network.modes, files=files).to_bytes()
+        yield MANIFEST, replace(self.manifest, modes=network.modes, files=files, index=Index.of(network)).to_bytes()

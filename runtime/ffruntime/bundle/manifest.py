@@ -4,18 +4,20 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Optional
 
 from ffruntime.base.limits import MANIFEST_BYTES
 from ffruntime.base.records import from_plain, to_plain
 from ffruntime.bundle.slots import Slot
 from ffruntime.errors import BundleError
+from ffruntime.graph import version1
 from ffruntime.graph.network import Layer, Mode
+from ffruntime.graph.stored import Index
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 
 MANIFEST = "manifest.json"
-FORMAT, VERSION = "ffedge-bundle", 1
+FORMAT, VERSION = "ffedge-bundle", 2
 REMEDY = "Copy the bundle again, or export it again."
 
 
@@ -36,6 +38,7 @@ class Manifest:
     layers: tuple[Layer, ...]
     modes: dict[str, Mode]
     files: dict[str, File]
+    index: Optional[Index] = None  # of weights.npz; version 1 has none
 
     def to_bytes(self) -> bytes:
         body = to_plain(self)
@@ -55,12 +58,14 @@ def read_manifest(folder: Path) -> Manifest:
         body = json.loads(path.read_bytes())
         if not isinstance(body, dict) or body.pop("format", None) != FORMAT:
             raise ValueError("it is not an ffedge manifest")
-        if (version := body.pop("format_version", None)) != VERSION:
-            raise BundleError(f"{folder} has bundle format {version!r}; this ffedge reads {VERSION}. Upgrade ffedge.")
+        if (version := body.pop("format_version", None)) not in (1, VERSION):
+            raise BundleError(
+                f"{folder} has bundle format {version!r}; this ffedge reads up to {VERSION}. Upgrade ffedge."
+            )
         if body.pop("checksum", None) != _digest(body):
             raise ValueError("its checksum does not match")
-        return from_plain(Manifest, body)
-    except (ValueError, RecursionError) as error:
+        return from_plain(Manifest, version1.migrated(body) if version == 1 else body)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise BundleError(f"{path} is damaged: {error}. {REMEDY}") from None
 
 

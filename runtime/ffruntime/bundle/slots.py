@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ffruntime.graph.ops import Arrays
+from ffruntime.graph.tensors import Arrays
 
 Encoding = Literal["plain", "int64", "transposed", "paired", "onnx"]
 

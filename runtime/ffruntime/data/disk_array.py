@@ -3,9 +3,10 @@
 import math
 import mmap
 import os
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
@@ -18,6 +19,35 @@ SCATTERED_ROWS = 128
 
 class _Scratch(mmap.mmap):
     """A file that we mapped ourselves. Its pages can be dropped safely, which a caller's copy-on-write map's cannot."""
+
+
+class DiskArray:
+    """Rows in a file that has no name: nothing of them is left when the process ends, however it ends."""
+
+    def __init__(self, blocks: Iterable[np.ndarray], folder: Optional[Path]) -> None:
+        import tempfile
+
+        self._count = 0
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (it lives as long as the array)
+        weakref.finalize(self, self._file.raw.close)
+        for block in blocks:
+            self.append(block)
+
+    def append(self, block: np.ndarray) -> None:
+        self._file.seek(0, os.SEEK_END)
+        self._file.write(np.ascontiguousarray(block).data)
+        self._file.flush()
+        self._shape, self._dtype, self._count = block.shape[1:], block.dtype, self._count + len(block)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        block = np.empty((len(rows), *self._shape), self._dtype)
+        for row, place in zip(rows.tolist(), block):
+            self._file.raw.seek(row * place.nbytes)
+            self._file.raw.readinto(place.data)
+        return block
 
 
 class Selection:

@@ -9,7 +9,7 @@ from ffruntime.graph.reference import execute
 
 
 def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
-    graph = bundle.graphs[stem]
+    graph = bundle.graph(stem)
 
     def blank(name: str) -> np.ndarray:
         dtype = (

@@ -6,12 +6,15 @@ from typing import Callable
 
 import numpy as np
 
-from ffruntime.graph import ops
-from ffruntime.graph.network import Network, tensor_name
+from ffruntime.graph.network import Network
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.normalize import EPSILON, Normalize
 from ffruntime.graph.quantize import dequantize
-from ffruntime.graph.reference import apply
 
 MOST_FEATURES = 256  # a filter's time and memory go with the square of this
+
+Step = Callable[[list[np.ndarray]], np.ndarray]  # from the flat tensors so far to the next
 
 
 class Layers:
@@ -22,18 +25,22 @@ class Layers:
 
     def __init__(self, network: Network) -> None:
         self.network = network = dequantize(network)
-        self.arrays = {name: array.astype(np.float64) for name, array in network.arrays.items()}
+        self.parameters = {name: array.astype(np.float64) for name, array in network.parameters.items()}
         standard = network.ops[0]
-        self.gain, self.offset = standard.array(self.arrays, "gain"), standard.array(self.arrays, "offset")
+        self.gain, self.offset = standard.array(self.parameters, "gain"), standard.array(self.parameters, "offset")
         self.source = standard.output
-        self.target_gain = self.arrays["target.gain"] * self.gain[0]
-        self.target_offset = self.arrays["target.offset"] * self.gain[0] + self.offset[0]
+        self.target_gain = self.parameters["target.gain"] * self.gain[0]
+        self.target_offset = self.parameters["target.offset"] * self.gain[0] + self.offset[0]
         self.decoders: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         read = []
         for number, layer in enumerate(network.layers, 1):
             for op in layer.ops:
-                if op.output == tensor_name(number, "scores"):
-                    weight, bias, source = op.array(self.arrays, "weight"), op.array(self.arrays, "bias"), op.inputs[0]
+                if op.output == layer.readouts.get("scores"):
+                    weight, bias, source = (
+                        op.array(self.parameters, "weight"),
+                        op.array(self.parameters, "bias"),
+                        op.inputs[0],
+                    )
                     if weight.shape[1] > MOST_FEATURES:  # so wide a decoder stays as it is, and its answer is corrected
                         weight, bias, source = np.eye(len(bias)), 0 * bias, op.output
                     gain = self.target_gain
@@ -42,25 +49,28 @@ class Layers:
         graph = network.graph(read, given=[self.source])
         # A layer's decoder and the next layer may normalise the same activity. Once is enough.
         places, known = {self.source: 0}, {}
-        self._steps: list[tuple[Callable[[np.ndarray], np.ndarray], int]] = []
+        self._steps: list[Step] = []
         for op in graph.ops:
-            key = replace(op, output="") if isinstance(op, ops.Normalize) else op
+            key = replace(op, output="") if isinstance(op, Normalize) else op
             if key not in known:
-                self._steps.append((self._compile(op, graph.extents[op.inputs[0]].shape), places[op.inputs[0]]))
+                self._steps.append(self._compile(op, [places[name] for name in op.inputs]))
                 known[key] = len(self._steps)
             places[op.output] = known[key]
         self._read = [places[name] for name in read]
 
     def __call__(self, window: np.ndarray) -> list[np.ndarray]:  # [rows, columns]
         tensors = [window.ravel()]
-        for step, source in self._steps:
-            tensors.append(step(tensors[source]))
+        for step in self._steps:
+            tensors.append(step(tensors))
         return [tensors[place] for place in self._read]
 
-    def _compile(self, op: ops.Op, shape: tuple[int, ...]) -> Callable[[np.ndarray], np.ndarray]:
-        if isinstance(op, ops.Conv) and op.flatten and not op.relu:
-            weight, bias = op.array(self.arrays, "weight")[:, 0, 0], op.array(self.arrays, "bias")
-            return lambda x: weight.dot(x) + bias
-        if isinstance(op, ops.Normalize) and op.relu:
-            return lambda x: np.maximum(x, 0.0) / math.sqrt(x.dot(x) / len(x) + ops.NORM_EPSILON)
-        return lambda x: apply(op, [x.reshape(1, *shape)], self.arrays).ravel()
+    def _compile(self, op: Operation, places: list[int]) -> Step:
+        first, shapes = places[0], [self.network.extents[name].shape for name in op.inputs]
+        if isinstance(op, Conv) and op.flatten and op.activation == "none":
+            weight, bias = op.array(self.parameters, "weight")[:, 0, 0], op.array(self.parameters, "bias")
+            return lambda made: weight.dot(made[first]) + bias
+        if isinstance(op, Normalize) and op.relu:
+            return lambda made: np.maximum(x := made[first], 0.0) / math.sqrt(x.dot(x) / len(x) + EPSILON)
+        return lambda made: op.apply(
+            [made[at].reshape(1, *shape) for at, shape in zip(places, shapes)], self.parameters
+        ).ravel()

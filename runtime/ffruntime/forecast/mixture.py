@@ -24,7 +24,7 @@ class Mixture:
     memories = (1, 10, 1000)  # in rows, of the mean errors that `weigh` gets
 
     def __init__(self, layers: Layers) -> None:
-        self.layers, self._change_gain = layers, layers.arrays["stream.change_gain"][0]
+        self.layers, self._change_gain = layers, layers.network.statistics["stream.change_gain"][0]
         _, rows, columns = layers.network.preprocessing.shape
         self.names = ("persistence", *LINEAR_DRIFTS, *(f"layer {number}" for number in layers.decoders))
         widths = [weight.shape[1] for weight, _ in layers.decoders.values()]
@@ -36,8 +36,8 @@ class Mixture:
             # A layer's filter starts as its trained decoder, less the last value.
             weights[:, index, : weight.shape[1] + 2] = np.column_stack([weight, bias, -np.ones_like(bias)])
         self.filters = Filters(weights, drifts)
-        self.filters.weights += layers.arrays.get("stream.corrections", 0)
-        self.filters.covariance[:] = layers.arrays.get("stream.covariance", self.filters.covariance)
+        self.filters.weights += layers.network.statistics.get("stream.corrections", 0)
+        self.filters.covariance[:] = layers.network.statistics.get("stream.covariance", self.filters.covariance)
         # All that a row offers is laid end to end, with a zero for padding, and each filter picks from there.
         ends = np.cumsum([*widths, 1 + self._columns, rows - 1, rows - 1])
         *own, latest, values, changes, zero = np.split(np.arange(ends[-1] + 1), ends)
@@ -71,7 +71,7 @@ class Mixture:
 
 
 def rehearse(network: Network, x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
-    """The arrays with which a stream starts, from the training windows, oldest first, and the values after each.
+    """The statistics with which a stream starts, from the training windows, oldest first, and the values after each.
 
     `stream.usual` is each column's low and high value, and `stream.change_gain` scales the target's changes. With
     `stream.corrections` and `stream.covariance`, the filters start where running over these windows leaves them.
@@ -80,11 +80,11 @@ def rehearse(network: Network, x: np.ndarray, y: np.ndarray) -> dict[str, np.nda
     low, high = usual = np.quantile(x, [0.001, 0.999], axis=(0, 1))
     series = np.hstack([x[:, :, 0], y])
     tame = np.abs(series - (low[0] + high[0]) / 2).max(axis=1) <= 1.5 * (high[0] - low[0])
-    network = replace(network, arrays={k: array for k, array in network.arrays.items() if k not in REHEARSED})
+    network = replace(network, statistics={})
     layers = Layers(network)
     change = np.sqrt(np.square(np.diff(series[tame])).mean()) * layers.gain[0] if tame.any() else 0
     arrays = {"stream.usual": usual, "stream.change_gain": np.array([CHANGE_SIZE / change if change else 1.0])}
-    mixture = Mixture(Layers(replace(network, arrays={**network.arrays, **arrays})))
+    mixture = Mixture(Layers(replace(network, statistics=arrays)))
     filters, start = mixture.filters, mixture.filters.weights.copy()
     for window, future in zip(x[tame] * layers.gain + layers.offset, y[tame] * layers.gain[0] + layers.offset[0]):
         errors = (future - window[-1, 0])[:, None] - filters.forecast(mixture.features(window))

@@ -55,7 +55,7 @@ class Online:
         self.learner = UPDATES[update](layers)
         self.names = (*self.learner.names, "forecast")
         self._scales = list(zip(layers.gain.tolist(), layers.offset.tolist()))
-        usual = layers.arrays["stream.usual"] * layers.gain + layers.offset
+        usual = network.statistics["stream.usual"] * layers.gain + layers.offset
         self.progress = Progress(tuple(Range((low, high), low, high) for low, high in usual.T.tolist()))
         self._history = np.zeros((self.window + self.horizon + SEGMENTS, len(self.columns)))  # oldest first
         self._forecasts = np.zeros((self.horizon, self.horizon, len(self.names)))  # [age, step, name]

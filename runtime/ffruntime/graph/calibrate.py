@@ -1,16 +1,20 @@
 """What a float network's tensors look like on data: their ranges, and the statistics that a device adapts towards."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Optional
+from typing import NamedTuple, Optional
 
 import numpy as np
 
 from ffruntime.graph.exits import answer
 from ffruntime.graph.network import INPUT, ONE_PASS, Graph, Network
-from ffruntime.graph.ops import Arrays, Conv, Labels
-from ffruntime.graph.quantize import int8_tensors, to_real
-from ffruntime.graph.reference import apply, execute, patches
+from ffruntime.graph.ops import rectify
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.quantize import int8_tensors
+from ffruntime.graph.reference import execute
+from ffruntime.graph.tensors import Arrays, Range, Tensors
+from ffruntime.graph.windows import windows
 
 VALUES_PER_BATCH = 2**17
 SIGNATURE_CHANNELS = 32
@@ -24,17 +28,11 @@ def batches(graph: Graph, x: np.ndarray) -> Iterator[np.ndarray]:
     return (np.asarray(x[start : start + size]) for start in range(0, len(x), size))
 
 
-def measure_ranges(network: Network, x: np.ndarray) -> dict[str, tuple[float, float]]:
-    """The least and greatest value of each tensor that will be int8, over all of `x` and under every label."""
-    ranges = dict.fromkeys(int8_tensors(network), (0.0, 0.0))
-    passes: tuple[Labels, ...] = ("neutral", "each") if network.takes_labels else ("neutral",)
-    for labels in passes:
-        graph = network.graph(ranges, labels)
-        for batch in batches(graph, x):
-            tensors = execute(graph, {INPUT: batch})
-            for name, (low, high) in ranges.items():
-                ranges[name] = min(low, float(tensors[name].min())), max(high, float(tensors[name].max()))
-    return ranges
+def widened(ranges: dict[str, Range], tensors: Arrays) -> dict[str, Range]:
+    return {
+        name: (min(low, float(tensors[name].min())), max(high, float(tensors[name].max())))
+        for name, (low, high) in ranges.items()
+    }
 
 
 class Moments:
@@ -73,21 +71,20 @@ class Moments:
 class Covariance:
     """The running covariance of a convolution's input: of whole patches where they are small, else of its channels."""
 
-    def __init__(self, op: Conv, arrays: Arrays) -> None:
-        weight = op.array(arrays, "weight")
-        self._op = replace(op, padding=(0, 0))
+    def __init__(self, op: Conv, parameters: Arrays) -> None:
+        weight, self._stride = op.array(parameters, "weight"), op.stride
         self._kernel = weight.shape[1:3] if weight[0].size <= LARGEST_PATCH else None
         self._count, self._sum, self._products = 0, np.zeros(1), np.zeros(1)
 
     @staticmethod
     def suits(op: Conv, graph: Graph) -> bool:
         """Whether the kernel visits enough places for a few hundred samples to give a covariance."""
-        places = np.subtract(graph.extents[op.inputs[0]].shape[:2], op.array(graph.arrays, "weight").shape[1:3]) + 1
-        return not op.flatten and bool(places.clip(0).prod() >= 4)
+        places = np.subtract(graph.extents[op.inputs[0]].shape[:2], op.array(graph.parameters, "weight").shape[1:3]) + 1
+        return not op.flatten and op.groups == 1 and bool(places.clip(0).prod() >= 4)
 
     def add(self, source: np.ndarray) -> None:
-        seen = patches(self._op, source, self._kernel) if self._kernel else source
-        flat = seen.reshape(-1, seen.shape[-1])
+        seen = windows(np.ascontiguousarray(source), self._kernel or (1, 1), self._stride if self._kernel else (1, 1))
+        flat = seen.reshape(-1, math.prod(seen.shape[-3:]))
         self._count += len(flat)
         self._sum, self._products = self._sum + flat.sum(axis=0, dtype=np.float64), self._products + flat.T @ flat
 
@@ -97,45 +94,72 @@ class Covariance:
         return (self._products / self._count - np.outer(mean, mean)).astype(np.float32)
 
 
+def normalised(covariance: np.ndarray) -> np.ndarray:
+    """Scaled to a mean variance of 1."""
+    return covariance.astype(np.float64) / max(float(covariance.diagonal().mean()), 1e-20)
+
+
 def signature(values: np.ndarray) -> np.ndarray:
     """[samples, features] from the first convolution's values: some channels' mean and spread within each sample."""
     some = values[..., :SIGNATURE_CHANNELS]
     return np.concatenate([some.mean(axis=(1, 2)), some.std(axis=(1, 2))], axis=1)
 
 
-def measure_channels(network: Network, x: np.ndarray) -> dict[str, np.ndarray]:
-    """The statistics that learning on the device needs, under the neutral label. Classes are the predicted ones.
+class Calibration(NamedTuple):
+    ranges: dict[str, Range]  # the least and greatest value of each tensor that will be int8, under every label
+    statistics: Tensors
 
-    Each convolution gets `mean`, `variance` and `by_class`, of its values after the pool and before the ReLU, and
-    most get the `covariance` of their input. The first also gets each class's mean `signature`, and their `scatter`
-    within a class. `class.share` is how common each class is.
+
+def calibrate(network: Network, x: np.ndarray) -> Calibration:
+    """The statistics are those that learning on the device needs: under the neutral label, by predicted class.
+
+    Each convolution gets `mean`, `variance` and `by_class`, of its values after the pool and before the activation. A
+    layer's first mostly gets the `covariance` of its input. The network's first also gets each class's mean
+    `signature`, and their `scatter` within a class. `class.share` is how common each class is.
     """
     stop = network.modes[ONE_PASS].exits[-1] if network.task.classifies and ONE_PASS in network.modes else None
-    count = network.task.outputs if stop else 1
+    count, first = network.task.outputs if stop else 1, network.first_convolution
+    ranges = dict.fromkeys(int8_tensors(network.layers), (0.0, 0.0))
+    graph = network.graph([*ranges, *(stop.terms if stop else ())])
     moments = {op: Moments(count) for op in network.ops if isinstance(op, Conv)}
-    graph = network.graph([*(op.inputs[0] for op in moments), *(stop.terms if stop else ())])
-    covariances = {op: Covariance(op, network.arrays) for op in moments if Covariance.suits(op, graph)}
-    first, signatures, predicted = next(iter(moments)), [], []
+    leading = [op for layer in network.layers for op in layer.convolutions[:1] if Covariance.suits(op, graph)]
+    covariances, signatures, predicted = {op: Covariance(op, network.parameters) for op in leading}, [], []
     for batch in batches(graph, x):
-        tensors = execute(graph, {INPUT: batch})
+        tensors, unrectified = _run(graph, network.real(INPUT, batch))
+        ranges = widened(ranges, tensors)
         predicted.append(answer(network, stop, tensors).argmax(axis=1) if stop else np.zeros(len(batch), int))
+        signatures.append(signature(unrectified[first]))
         for op, seen in moments.items():
-            source = to_real(op.inputs[0], tensors[op.inputs[0]], network.arrays)
-            values = apply(replace(op, relu=False), [source], network.arrays)
-            seen.add(values, predicted[-1])
-            if op in covariances:
-                covariances[op].add(source)
-            if op is first:
-                signatures.append(signature(values))
+            seen.add(unrectified[op], predicted[-1])
+        for op, covariance in covariances.items():
+            covariance.add(tensors[op.inputs[0]])
+    if network.takes_labels:
+        graph = network.graph(ranges, "each")
+        for batch in batches(graph, x):
+            ranges = widened(ranges, execute(graph, {INPUT: batch}))
     roles = ("mean", "variance", "by_class")
-    arrays = {f"{op.output}.{role}": getattr(seen, role) for op, seen in moments.items() for role in roles}
-    arrays |= {f"{op.output}.covariance": seen.matrix for op, seen in covariances.items()}
-    arrays["class.share"] = (moments[first].counts / len(x)).astype(np.float32)
-    return arrays | _signature_arrays(first, np.concatenate(signatures), np.concatenate(predicted), count)
+    statistics = {op.key(role): getattr(seen, role) for op, seen in moments.items() for role in roles}
+    statistics |= {op.key("covariance"): seen.matrix for op, seen in covariances.items()}
+    statistics["class.share"] = (moments[first].counts / len(x)).astype(np.float32)
+    statistics |= _signature_arrays(first, np.concatenate(signatures), np.concatenate(predicted), count)
+    return Calibration(ranges, statistics)
+
+
+def _run(graph: Graph, x: np.ndarray) -> tuple[Tensors, dict[Conv, np.ndarray]]:
+    """Every tensor, and each convolution's values before its activation."""
+    tensors, unrectified = {INPUT: x}, {}
+    for op in graph.ops:
+        inputs = [tensors[name] for name in op.inputs]
+        if isinstance(op, Conv):
+            unrectified[op] = replace(op, activation="none").apply(inputs, graph.parameters)
+            tensors[op.output] = rectify(unrectified[op].copy(), op.activation)
+        else:
+            tensors[op.output] = op.apply(inputs, graph.parameters)
+    return tensors, unrectified
 
 
 def _signature_arrays(op: Conv, signatures: np.ndarray, classes: np.ndarray, count: int) -> dict[str, np.ndarray]:
     groups = (signatures[classes == index] for index in range(count))
     means = np.stack([(group if len(group) >= FEWEST_PER_CLASS else signatures).mean(axis=0) for group in groups])
     within = signatures - means[classes]
-    return {f"{op.output}.signature": means, f"{op.output}.scatter": within.T @ within / np.float32(len(within))}
+    return {op.key("signature"): means, op.key("scatter"): within.T @ within / np.float32(len(within))}

@@ -7,9 +7,9 @@ from typing import Callable, Optional
 import numpy as np
 
 from ffruntime.graph.metrics import error_of
-from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network, check_mode, tensor_name
+from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network, check_mode
 from ffruntime.graph.ops import Labels
-from ffruntime.graph.reference import softmax
+from ffruntime.graph.ops.softmax import softmax
 
 Outputs = Mapping[str, np.ndarray]  # each readout's tensor, [samples, outputs]
 
@@ -29,7 +29,7 @@ class Plan:
     neighbouring layers is taken.
     """
 
-    output: str
+    output: str  # the kind of readout
     labels: Labels = "neutral"
     fewest: int = 1
     select: Optional[Callable[[dict[int, float]], Sequence[int]]] = None
@@ -77,7 +77,7 @@ def answer(network: Network, stop: Exit, outputs: Outputs) -> np.ndarray:
     return (
         softmax(total)
         if network.task.classifies
-        else total * network.arrays["target.gain"] + network.arrays["target.offset"]
+        else total * network.parameters["target.gain"] + network.parameters["target.offset"]
     )
 
 
@@ -110,7 +110,10 @@ class _Chooser:
 
     def __init__(self, network: Network, plan: Plan, outputs: Outputs, y: np.ndarray) -> None:
         self.network, self.plan, self.outputs, self.y = network, plan, outputs, y
-        self.layers = [n for n in range(1, len(network.layers) + 1) if tensor_name(n, plan.output) in outputs]
+        self.terms = {
+            n: layer.readouts[plan.output] for n, layer in enumerate(network.layers, 1) if plan.output in layer.readouts
+        }
+        self.layers = list(self.terms)
 
     def final(self) -> Exit:
         if self.plan.select is None:
@@ -123,7 +126,7 @@ class _Chooser:
         return min(fits, key=lambda fit: fit[1] * (1 + TERM_PRICE * len(fit[0].terms)))[0]
 
     def _fit(self, layers: Sequence[int]) -> tuple[Exit, float]:
-        terms = tuple(tensor_name(layer, self.plan.output) for layer in layers)
+        terms = tuple(self.terms[layer] for layer in layers)
         if self.network.task.classifies:
             gain, loss = fit_gain(np.sum([self.outputs[term] for term in terms], axis=0), self.y)
             return Exit(layers[-1], terms, gain), loss
@@ -140,7 +143,7 @@ class _Stops:
         # The chance that the last exit is right and this one is not. Counting real mistakes is far noisier.
         self.regret = self.confidence[-1] - answers[-1][np.arange(len(y)), labels]
         graphs = [network.graph(stop.terms, mode.labels) for stop in mode.exits]
-        activities = [graph.extents[tensor_name(stop.layer, "activity")] for graph, stop in zip(graphs, mode.exits)]
+        activities = [graph.extents[network.layers[stop.layer - 1].output] for graph, stop in zip(graphs, mode.exits)]
         self.macs = np.array([graph.macs for graph in graphs], float)
         self.tolls = np.array([CALL_MACS + READOUT_MACS * activity.size for activity in activities], float)
 

@@ -8,17 +8,18 @@ from typing import Literal, Optional
 import numpy as np
 
 from ffruntime.errors import OptionError
-from ffruntime.graph.ops import AddLabel, Affine, Arrays, Extent, Labels, Op, Softmax, Sum
+from ffruntime.graph.ops import Labels, Operation
+from ffruntime.graph.ops.add_label import AddLabel
+from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.softmax import Softmax
+from ffruntime.graph.ops.sum import Sum
 from ffruntime.graph.task import Task
+from ffruntime.graph.tensors import Arrays, Extent, Quantizations, quantization_arrays, to_real
 from ffruntime.inputs.preprocess import Preprocessing
 
-INPUT, LABEL, SCORES = "input", "label", "scores"
+INPUT, LABEL, TARGET, SCORES = "input", "label", "target", "scores"
 ONE_PASS, MULTI_PASS, EARLY_EXIT = MODES = ("one-pass", "multi-pass", "early-exit")
-
-
-def tensor_name(layer: int, role: str) -> str:
-    """Layers count from 1. The roles that a layer publishes are `activity`, `scores` and `goodness`."""
-    return f"layer{layer}.{role}"
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,28 @@ class Loss:
 
 @dataclass(frozen=True)
 class Layer:
-    ops: tuple[Op, ...]
+    """A small graph. Gradients flow inside it, and never out of it."""
+
+    input: str  # an earlier layer's output, or the raw sample
+    output: str
+    ops: tuple[Operation, ...]
+    readouts: dict[str, str] = field(default_factory=dict)  # the tensors that it predicts with: `scores`, `goodness`
     loss: Optional[Loss] = None
+    frozen: tuple[str, ...] = ()  # the outputs of trainable operations that must not learn
+    # For learning numbers by MFAN, in float: from the targets, or the encoding before, to one like `output`.
+    target_encoder: tuple[Operation, ...] = ()
+
+    @property
+    def learners(self) -> list[Operation]:
+        return [op for op in self.ops if op.trainable and op.output not in self.frozen]
+
+    @property
+    def convolutions(self) -> list[Conv]:
+        """Those that may learn."""
+        return [op for op in self.learners if isinstance(op, Conv)]
+
+    def maker(self, tensor: str) -> Operation:
+        return next(op for op in self.ops if op.output == tensor)
 
 
 @dataclass(frozen=True)
@@ -62,53 +83,79 @@ class Mode:
 class Graph:
     """What one engine file computes."""
 
-    ops: tuple[Op, ...]
+    ops: tuple[Operation, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     extents: dict[str, Extent]
-    arrays: Arrays
+    parameters: Arrays
+    quantization: Quantizations
     labels: Labels
 
     def is_quantized(self, tensor: str) -> bool:
-        return f"{tensor}.scale" in self.arrays
+        return tensor in self.quantization
+
+    @cached_property
+    def constants(self) -> Arrays:
+        """Every number that an engine file can hold, by the name that its slot has."""
+        return {**self.parameters, **quantization_arrays(self.quantization)}
 
     @cached_property
     def macs(self) -> int:
-        return sum(op.macs(self.extents[op.inputs[0]], self.arrays) for op in self.ops)
+        return sum(op.macs(self.extents[op.inputs[0]], self.parameters) for op in self.ops)
 
 
 @dataclass(frozen=True)
 class Network:
-    """Beside the operations' arrays: `input.scale` and `input.zero_point` where samples are uint8 (a pixel, less
-    128, is the int8 value), and `target.gain` and `target.offset`, which turn a regressor's scores into its units."""
+    """Beside the operations' parameters, `target.gain` and `target.offset` turn a regressor's scores into its units.
+
+    Where samples are pixels, the input is quantised even in a float network.
+    """
 
     preprocessing: Preprocessing
     task: Task
     layers: tuple[Layer, ...]
     modes: dict[str, Mode]
-    arrays: Arrays
+    parameters: Arrays
+    quantization: Quantizations = field(default_factory=dict)
+    statistics: Arrays = field(default_factory=dict)  # of the data that the parameters suit; predicting needs none
+    learned: Arrays = field(default_factory=dict)  # what updates on a device remember beside the parameters
 
     @property
-    def ops(self) -> tuple[Op, ...]:
+    def ops(self) -> tuple[Operation, ...]:
         return tuple(op for layer in self.layers for op in layer.ops)
 
     @property
     def precision(self) -> Literal["int8", "float"]:
-        return "int8" if any(name.endswith(".weight_scale") for name in self.arrays) else "float"
+        return "int8" if self.layers[0].output in self.quantization else "float"
 
     @property
     def takes_labels(self) -> bool:
         return any(isinstance(op, AddLabel) for op in self.ops)
+
+    @property
+    def first_convolution(self) -> Conv:
+        return next(op for op in self.ops if isinstance(op, Conv))
+
+    @cached_property
+    def extents(self) -> dict[str, Extent]:
+        """Of every tensor, under the neutral label."""
+        return self.graph(()).extents
+
+    def real(self, tensor: str, stored: np.ndarray) -> np.ndarray:
+        return to_real(stored, self.quantization.get(tensor))
 
     def graph(self, outputs: Iterable[str], labels: Labels = "neutral", given: Iterable[str] = ()) -> Graph:
         """The operations that lead to `outputs`, starting from the raw input or from the `given` tensors."""
         return self._cut((), {}, tuple(outputs), labels, set(given))
 
     def layer_graph(self, number: int, labels: Labels = "given") -> Graph:
-        """One layer, from the activity of the layer before to whatever it publishes."""
-        published = {tensor_name(number, role) for role in ("activity", "scores", "goodness")}
-        outputs = [op.output for op in self.layers[number - 1].ops if op.output in published]
-        return self.graph(outputs, labels, given=[tensor_name(number - 1, "activity")])
+        """One layer, from its input to its output and its readouts."""
+        layer = self.layers[number - 1]
+        published = {layer.output, *layer.readouts.values()}
+        if "scores" in layer.readouts:  # learning needs what they are made from, which the output may not determine
+            features = layer.maker(layer.readouts["scores"]).inputs
+            published.update(features if self.graph(features, given=[layer.output]).inputs != (layer.output,) else ())
+        return self.graph([op.output for op in layer.ops if op.output in published], labels, given=[layer.input])
 
     def segments(self, mode: str) -> tuple[Graph, ...]:
         """A graph per exit. Each gives `scores`, and the tensors that later segments need from it."""
@@ -125,31 +172,36 @@ class Network:
             graphs.insert(0, graph)
         return tuple(graphs)
 
-    def _answer(self, stop: Exit) -> tuple[tuple[Op, ...], Arrays]:
-        """The operations and arrays that take an exit's terms to probabilities, or to the target's units."""
-        ops: list[Op] = [Sum("total", stop.terms)] if len(stop.terms) > 1 else []
+    def _answer(self, stop: Exit) -> tuple[tuple[Operation, ...], Arrays]:
+        """The operations and parameters that take an exit's terms to probabilities, or to the target's units."""
+        ops: list[Operation] = [Sum("total", stop.terms)] if len(stop.terms) > 1 else []
         total = ops[0].output if ops else stop.terms[0]
         gain = np.full(self.task.outputs, stop.gain, np.float32)
         if self.task.classifies:
             ops += [Affine("logits", (total,)), Softmax(SCORES, ("logits",))]
             return tuple(ops), {"logits.gain": gain, "logits.offset": np.zeros_like(gain)}
-        units = {"scores.gain": gain * self.arrays["target.gain"], "scores.offset": self.arrays["target.offset"]}
+        units = {
+            "scores.gain": gain * self.parameters["target.gain"],
+            "scores.offset": self.parameters["target.offset"],
+        }
         return (*ops, Affine(SCORES, (total,))), units
 
     def _cut(
-        self, tail: tuple[Op, ...], extra: Arrays, outputs: tuple[str, ...], labels: Labels, given: set[str]
+        self, tail: tuple[Operation, ...], extra: Arrays, outputs: tuple[str, ...], labels: Labels, given: set[str]
     ) -> Graph:
-        arrays = {**self.arrays, **extra}
+        parameters = {**self.parameters, **extra}
         ops = [*(_with_labels(op, labels) for op in self.ops), *tail]
         extents = {INPUT: Extent(self.preprocessing.shape), LABEL: Extent((self.task.outputs,))}
         for op in ops:
-            extents[op.output] = op.extent(extents[op.inputs[0]], arrays)
+            extents[op.output] = op.extent(extents[op.inputs[0]], parameters)
         needed, kept = set(outputs), []
         for op in reversed(ops):
             if op.output in needed and op.output not in given:
                 needed = (needed - {op.output}) | set(op.inputs)
                 kept.append(op)
-        return Graph(tuple(reversed(kept)), tuple(sorted(needed)), outputs, extents, arrays, labels)
+        return Graph(
+            tuple(reversed(kept)), tuple(sorted(needed)), outputs, extents, parameters, self.quantization, labels
+        )
 
 
 def check_mode(mode: str, modes: Iterable[str]) -> None:
@@ -159,7 +211,7 @@ def check_mode(mode: str, modes: Iterable[str]) -> None:
         raise OptionError(f"{reason} {mode!r}. Use {' or '.join(modes)}.{hint}")
 
 
-def _with_labels(op: Op, labels: Labels) -> Op:
+def _with_labels(op: Operation, labels: Labels) -> Operation:
     if isinstance(op, AddLabel) and labels != "given":
         return replace(op, inputs=op.inputs[:1], labels=labels)
     return op

@@ -5,8 +5,8 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.graph.network import Network
-from ffruntime.graph.ops import Linear
-from ffruntime.learn.requantize import convolution
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.linear import Linear
 
 STATS, READOUT, LAYERS = LEVELS = ("stats", "readout", "layers")
 BATCH = 8
@@ -36,19 +36,25 @@ def batch_within(network: Network, level: str, number: int, cap: Optional[float]
 
 def _layer_bytes(network: Network, number: int, batch: int) -> dict[str, int]:
     graph, layer = network.layer_graph(number), network.layers[number - 1]
-    conv = convolution(network, number)
-    weight = conv.array(graph.arrays, "weight")
-    height, width, channels = conv.unpooled(graph.extents[conv.inputs[0]], graph.arrays)
-    patches, unpooled = height * width * weight[0].size, height * width * channels
+    weights = patches = unpooled = covariance = 0
+    for conv in (op for op in layer.ops if isinstance(op, Conv)):
+        weight = conv.array(graph.parameters, "weight")
+        height, width, channels = conv.unpooled(graph.extents[conv.inputs[0]], graph.parameters)
+        seen = weight[0].size if conv.groups == 1 else weight.shape[3] * conv.groups  # groups go a tap at a time
+        weights, patches, unpooled = (
+            weights + weight.size,
+            patches + height * width * seen,
+            unpooled + height * width * channels,
+        )
+        covariance = max(covariance, np.size(network.statistics.get(conv.key("covariance"), ())))
     tensors = sum(graph.extents[name].size for name in {*graph.inputs, *(op.output for op in graph.ops)})
     linears = [op for op in layer.ops if isinstance(op, Linear)]
-    readouts = sum(op.array(graph.arrays, "weight").size for op in linears)
+    readouts = sum(op.array(graph.parameters, "weight").size for op in linears)
     features = sum(graph.extents[op.inputs[0]].size for op in linears)
-    covariance = np.size(graph.arrays.get(f"{conv.output}.covariance", ()))
     rows = batch * (2 if network.takes_labels else 1)
     forward = rows * (patches + unpooled + 2 * tensors)
     return {
-        STATS: FLOAT * (3 * weight.size + max(forward, MATRICES * covariance)),
+        STATS: FLOAT * (3 * weights + max(forward, MATRICES * covariance)),
         READOUT: FLOAT * (3 * readouts + tensors + 2 * batch * features),
-        LAYERS: FLOAT * (4 * (weight.size + readouts) + forward + rows * (unpooled * 3 // 2 + tensors)),
+        LAYERS: FLOAT * (4 * (weights + readouts) + forward + rows * (unpooled * 3 // 2 + tensors)),
     }

@@ -8,20 +8,20 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.data import Samples
-from ffruntime.learn.activations import LearningContext
+from ffruntime.data.disk_array import DiskArray
 from ffruntime.learn.augment import augmentation_for
-from ffruntime.learn.shelf import Shelf, in_batches
+from ffruntime.learn.context import LearningContext, in_batches
 
 FOLDS = 3
 MOST_JUDGED = 1000  # statistics and validation gain little from more
 PASSES = 8
 FEWEST_SEEN, MOST_SEEN = 800, 16_000  # passes are added or dropped to keep the samples seen between these
-MOST_SHELVED = 48 << 20  # values of one layer's activity; varied copies stop there, to spare the disk
+MOST_ON_DISK = 48 << 20  # values of one layer's activity; varied copies stop there, to spare the disk
 
 
 @dataclass(frozen=True, eq=False)
 class UpdateSamples:
-    x: Shelf
+    x: DiskArray
     y: Optional[np.ndarray]
     left_out: int = 0  # blank samples, and copies
     distinct: int = 0
@@ -40,7 +40,7 @@ class UpdateSamples:
                     kept.append(row)
                     yield block
 
-        x = context.shelve(usable())
+        x = context.on_disk(usable())
         return cls(x, None if samples.y is None else samples.y[kept], len(samples) - len(kept), len(digests))
 
     def __len__(self) -> int:
@@ -57,7 +57,7 @@ class UpdateSamples:
 
     def part(self, context: LearningContext, rows: np.ndarray) -> "UpdateSamples":
         return UpdateSamples(
-            context.shelve(self.x[one] for one in in_batches(rows, 1)), None if self.y is None else self.y[rows]
+            context.on_disk(self.x[one] for one in in_batches(rows, 1)), None if self.y is None else self.y[rows]
         )
 
     def folds(self) -> np.ndarray:
@@ -69,12 +69,12 @@ class UpdateSamples:
             folds[members] = (np.arange(len(members)) * FOLDS // len(members) + turn) % FOLDS
         return folds
 
-    def views(self, context: LearningContext) -> tuple[Shelf, np.ndarray]:
+    def views(self, context: LearningContext) -> tuple[DiskArray, np.ndarray]:
         """The samples and varied copies of them, to train on, and the sample that each is of."""
         network, random = context.bundle.network, np.random.default_rng(0)
-        vary, largest = augmentation_for(network), max(extent.size for extent in network.graph([]).extents.values())
+        vary, largest = augmentation_for(network), max(extent.size for extent in network.extents.values())
         if vary is None:
             return self.x, np.arange(len(self))
-        sources = np.tile(np.arange(len(self)), np.clip(MOST_SHELVED // (largest * len(self)), 1, self.passes))
+        sources = np.tile(np.arange(len(self)), np.clip(MOST_ON_DISK // (largest * len(self)), 1, self.passes))
         samples = enumerate(self.x[row][0] for row in in_batches(sources, 1))
-        return context.shelve((vary(x, random) if index >= len(self) else x)[None] for index, x in samples), sources
+        return context.on_disk((vary(x, random) if index >= len(self) else x)[None] for index, x in samples), sources

@@ -6,11 +6,12 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.graph.network import ONE_PASS, Network
-from ffruntime.learn.activations import ActivationCache, LearningContext
+from ffruntime.learn.activations import ActivationCache
 from ffruntime.learn.checks import guards
 from ffruntime.learn.checks.domain_shift import DomainShift, has_adapted
 from ffruntime.learn.checks.evaluation import Evaluation, mix_of
 from ffruntime.learn.checks.novelty import Novelty
+from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.cross_validation import CrossValidation, Recipe
 from ffruntime.learn.levels.stats import Evidence, match_statistics, record_statistics
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
@@ -60,7 +61,7 @@ class Search:
         if objection and not force:
             return Outcome(objection, before, best, step_scale, self.tried)
         network = recalibrated(best, self.export, shift.weight_of_labels)
-        network = replace(network, arrays={**network.arrays, **shift.remembered()})
+        network = replace(network, learned={**network.learned, **shift.remembered()})
         return Outcome(None, before, replace(best, network=network), step_scale, self.tried)
 
     @property
@@ -143,7 +144,7 @@ class Search:
         return replace(evaluations[best], network=network, outputs=fits.held_out(best, network.modes)), best.step_scale
 
     def _evidence(self) -> Evidence:
-        usual, y, count = self.live.arrays["class.share"], self.judged.y, len(self.judged) + self.shift.seen
+        usual, y, count = self.live.statistics["class.share"], self.judged.y, len(self.judged) + self.shift.seen
         mix = usual if y is None else mix_of(self.live, y)
         balance = float(np.clip((np.minimum(mix, usual).sum() - 0.5) / 0.3, 0, 1))
         weight = 1.0 if self.options.force and not self.shift.changed else self.shift.weight

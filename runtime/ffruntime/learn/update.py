@@ -13,10 +13,9 @@ from ffruntime.bundle.store import Update, commit, locked
 from ffruntime.data import Samples
 from ffruntime.engines import choose_engine
 from ffruntime.errors import DataError
-from ffruntime.graph.network import Network
-from ffruntime.graph.ops import Conv, Linear
-from ffruntime.learn.activations import LearningContext
+from ffruntime.graph.network import Layer, Network
 from ffruntime.learn.checks.guards import against_input
+from ffruntime.learn.context import LearningContext
 from ffruntime.learn.memory import STATS
 from ffruntime.learn.options import Options
 from ffruntime.learn.requantize import in_float
@@ -73,7 +72,7 @@ def _record(outcome: Outcome, samples: UpdateSamples, generation: int) -> Update
     )
     if outcome.objection or before is None or after is None:
         return update
-    by_layer = {n: _changes(before.network, after.network, n) for n in range(1, len(before.network.layers) + 1)}
+    by_layer = {n: _changes(before.network, after.network, layer) for n, layer in enumerate(before.network.layers, 1)}
     changes = {name: change for found in by_layer.values() for name, change in found.items()}
     return replace(
         update, levels=after.levels, layers=tuple(n for n, found in by_layer.items() if found), changes=changes
@@ -88,14 +87,10 @@ def _account(outcome: Outcome, samples: UpdateSamples) -> str:
     return f"{'+'.join(outcome.after.levels)}{damped}, on {len(samples):,} {kind} samples{left_out}."
 
 
-def _changes(old: Network, new: Network, number: int) -> dict[str, float]:
+def _changes(old: Network, new: Network, layer: Layer) -> dict[str, float]:
     """How far each operation's weights have moved, in percent of their norm. Rounding does not count."""
-    was, now = in_float(old, number), in_float(new, number)
-    weights = {
-        op.output: (op.array(was, "weight"), op.array(now, "weight"))
-        for op in old.layers[number - 1].ops
-        if isinstance(op, (Conv, Linear))
-    }
+    was, now = in_float(old, layer), in_float(new, layer)
+    weights = {op.output: (op.array(was, "weight"), op.array(now, "weight")) for op in layer.learners}
     changes = {
         name: round(float(100 * np.linalg.norm(b - a) / (np.linalg.norm(a) + 1e-12)), 2)
         for name, (a, b) in weights.items()

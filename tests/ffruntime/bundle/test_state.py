@@ -44,7 +44,7 @@ def add_generation(bundle, label):
         parent, live = state.live()
         bias = np.where(np.arange(10) == label, 1e3, 0).astype(np.float32)
         network = replace(
-            live.network, arrays={**live.network.arrays, **{f"layer{n}.scores.bias": bias for n in (1, 2, 3)}}
+            live.network, parameters={**live.network.parameters, **{f"layer{n}.scores.bias": bias for n in (1, 2, 3)}}
         )
         return commit(state, live.rewritten(network), Update(True, parent, "", 0, True, parent=parent)).generation
 

@@ -53,7 +53,7 @@ def test_each_step_of_the_horizon_is_a_textbook_kalman_filter():
 def test_a_layers_filter_starts_as_its_decoder(options):
     model = trained(**options)
     network = model.checkpoint.network
-    layers = Layers(replace(network, arrays={k: v for k, v in network.arrays.items() if k not in REHEARSED}))
+    layers = Layers(replace(network, statistics={k: v for k, v in network.statistics.items() if k not in REHEARSED}))
     window, mixture = series(WINDOW), Mixture(layers)
     candidates = np.zeros((HORIZON, len(mixture.names)))
     mixture.forecast(window * layers.gain + layers.offset, candidates)
@@ -107,7 +107,9 @@ def test_the_papers_gradients_are_pytorchs(model, monkeypatch):
     fitted = trained(recipe="paper", model=model)
     rule, update = fitted.module, Gradient(Layers(fitted.checkpoint.network))
     x, y, offsets = torch.randn(5, 1, WINDOW, 2), torch.randn(5, HORIZON), torch.randn(5, HORIZON)
-    monkeypatch.setattr(update, "_offsets", lambda shape: offsets.numpy())
+    monkeypatch.setattr(
+        "ffruntime.forecast.gradient.with_negatives", lambda y, *_: np.concatenate([y, y + offsets.numpy()])
+    )
     found = update.gradients(x.numpy().astype(float), y.numpy().astype(float))
     signal = x.permute(0, 3, 1, 2), torch.cat([y, y + offsets])[:, :, None, None]
     for number in rule.shapes:

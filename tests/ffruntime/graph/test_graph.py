@@ -15,11 +15,11 @@ from ffruntime.bundle.files import Bundle, graphs_of
 from ffruntime.bundle.slots import patch
 from ffruntime.engines import ENGINES
 from ffruntime.graph import exits
-from ffruntime.graph.calibrate import measure_ranges
+from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.network import INPUT
-from ffruntime.graph.ops import Conv
-from ffruntime.graph.quantize import dequantize, quantize, to_real
-from ffruntime.graph.reference import apply, execute
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.quantize import dequantize, quantize
+from ffruntime.graph.reference import execute
 from fftrain.checkpoint import read_checkpoint
 
 ARCHITECTURES = {
@@ -80,24 +80,21 @@ def test_the_files_hold_integers_and_old_operator_versions(bundle_of):
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_patching_a_file_equals_writing_it(name, suffix, checkpoint_of):
     checkpoint, random = read_checkpoint(checkpoint_of(name)), np.random.default_rng(0)
-    arrays = checkpoint.network.arrays
-    moved = {
-        key: a if key.startswith(INPUT) else a * random.uniform(0.5, 1.5, a.shape).astype("f")
-        for key, a in arrays.items()
-    }
+    arrays = checkpoint.network.parameters
+    moved = {key: a * random.uniform(0.5, 1.5, a.shape).astype("f") for key, a in arrays.items()}
     ranges = {key: (1.5 * low, 0.7 * high) for key, (low, high) in checkpoint.ranges.items()}
-    changed = graphs_of(quantize(replace(checkpoint.network, arrays=moved), ranges))
+    changed = graphs_of(quantize(replace(checkpoint.network, parameters=moved), ranges))
     for stem, graph in graphs_of(checkpoint.int8()).items():
-        assert patch(*WRITERS[suffix](graph), changed[stem].arrays) == WRITERS[suffix](changed[stem])[0]
+        assert patch(*WRITERS[suffix](graph), changed[stem].constants) == WRITERS[suffix](changed[stem])[0]
 
 
 def test_dead_faint_and_constant_channels_survive(checkpoint_of, digits, tmp_path):
     checkpoint = read_checkpoint(checkpoint_of("energy"))
-    arrays = {name: array.copy() for name, array in checkpoint.network.arrays.items()}
+    arrays = {name: array.copy() for name, array in checkpoint.network.parameters.items()}
     arrays["layer2.activity.weight"][:3] *= np.float32([0, 1e-12, 1e-7])[:, None, None, None]
     arrays["layer2.activity.bias"][:4] = 0, 2, 1, -1e4
-    network = replace(checkpoint.network, arrays=arrays)
-    trained = fftrain.Trained(replace(checkpoint, network=network, ranges=measure_ranges(network, digits.train.x)))
+    network = replace(checkpoint.network, parameters=arrays)
+    trained = fftrain.Trained(replace(checkpoint, network=network, ranges=calibrate(network, digits.train.x).ranges))
     exact = scores_of(ffexport.export(trained, "host", tmp_path / "f", precision="float").folder, digits.test.x)
     folder = ffexport.export(trained, "host", tmp_path / "q").folder
     for engine in ENGINES:
@@ -108,18 +105,15 @@ def test_an_integer_convolution_is_the_real_one_rounded(bundle_of, digits):
     network = Bundle.open(bundle_of("energy")).network
     tensors = execute(network.graph(["layer3.activity"]), {INPUT: digits.train.x[:20]})
     for op in (op for op in network.ops if isinstance(op, Conv)):
-        real = apply(op, [to_real(op.inputs[0], tensors[op.inputs[0]], network.arrays)], dequantize(network).arrays)
-        step = op.array(network.arrays, "scale")
-        assert (
-            np.abs(to_real(op.output, tensors[op.output], network.arrays) - real.clip(max=255 * step)).max()
-            <= 0.501 * step
-        )
+        real = op.apply([network.real(op.inputs[0], tensors[op.inputs[0]])], dequantize(network).parameters)
+        step = network.quantization[op.output].scale
+        assert np.abs(network.real(op.output, tensors[op.output]) - real.clip(max=255 * step)).max() <= 0.501 * step
 
 
 def test_rounding_after_a_norm_keeps_each_kernels_sum(checkpoint_of):
     checkpoint, name = read_checkpoint(checkpoint_of("group")), "layer2.activity.weight"
-    arrays = checkpoint.int8().arrays
-    errors = checkpoint.network.arrays[name] / arrays[f"{name}_scale"][:, None, None, None] - arrays[name]
+    arrays = checkpoint.int8().parameters
+    errors = checkpoint.network.parameters[name] / arrays[f"{name}_scale"][:, None, None, None] - arrays[name]
     assert np.abs(errors.sum(axis=(1, 2))).max() <= 0.501
     assert np.abs(errors).max() < 1
 
@@ -128,7 +122,8 @@ def test_ranges_come_from_the_whole_set(checkpoint_of, digits):
     network = read_checkpoint(checkpoint_of("energy")).network
     x = np.concatenate([digits.train.x[:1], np.repeat(digits.train.x[:1] // 8, 2000, axis=0)])
     assert (
-        measure_ranges(network, x)["layer1.activity"][1] >= measure_ranges(network, x[:1])["layer1.activity"][1] - 1e-5
+        calibrate(network, x).ranges["layer1.activity"][1]
+        >= calibrate(network, x[:1]).ranges["layer1.activity"][1] - 1e-5
     )
 
 

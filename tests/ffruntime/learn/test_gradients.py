@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 
 import fftrain
-from ffruntime.graph import ops
-from ffruntime.graph.network import INPUT, LABEL, tensor_name
-from ffruntime.graph.quantize import to_real
+from ffruntime.graph.network import INPUT, LABEL
+from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.reference import execute
 from ffruntime.graph.tape import Tape
 from ffruntime.learn.levels.descent import LayerTrainer
 from ffruntime.learn.levels.losses import Targets
-from ffruntime.learn.requantize import convolution
+from fftrain.models.draft import tensor_name
+from torch_ops import in_torch
 
 CASES = {
     "energy": {"model": "6p,8s,8k2,d9"},
@@ -27,32 +27,6 @@ CASES = {
     "mfan-detached": {"model": "d12,d9", "rule": "mfan", "rule_options": {"decoder": "detached"}},
     "mfan-values": {"model": "4p,6,d9", "rule": "mfan", "rule_options": {"nearest": 0.5, "farthest": 0.5}},
 }
-
-
-def in_torch(op, tensors, arrays):
-    x = tensors[op.inputs[0]]
-
-    def pooled(values):
-        return F.max_pool2d(values.permute(0, 3, 1, 2), op.pool).permute(0, 2, 3, 1)
-
-    if isinstance(op, ops.Conv):
-        x = x.reshape(len(x), 1, 1, -1) if op.flatten else x
-        kernel = op.array(arrays, "weight").permute(0, 3, 1, 2)
-        y = F.conv2d(x.permute(0, 3, 1, 2), kernel, op.array(arrays, "bias"), op.stride, op.padding)
-        return pooled(y.permute(0, 2, 3, 1)).relu() if op.relu else pooled(y.permute(0, 2, 3, 1))
-    if isinstance(op, ops.AddLabel):
-        return pooled(x + (tensors[LABEL] @ op.array(arrays, "table")).reshape(x.shape)).relu()
-    if isinstance(op, ops.Affine):
-        return x * op.array(arrays, "gain") + op.array(arrays, "offset")
-    if isinstance(op, ops.Normalize):
-        y = x / (x.square().mean(dim=(1, 2, 3), keepdim=True) + ops.NORM_EPSILON).sqrt()
-        return y.relu() if op.relu else y
-    if isinstance(op, ops.Energy):
-        sizes, strides = zip(*map(ops.grid_cell, x.shape[1:3]), strict=True)
-        return F.avg_pool2d(x.square().permute(0, 3, 1, 2), sizes, strides).permute(0, 2, 3, 1).flatten(1)
-    if isinstance(op, ops.Goodness):
-        return x.square().unflatten(3, (op.groups, -1)).mean(dim=(1, 2, 4))
-    return F.linear(x.flatten(1), op.array(arrays, "weight"), op.array(arrays, "bias"))
 
 
 def loss_in_torch(trained, number, tensors, arrays, y, targets):
@@ -109,18 +83,18 @@ def test_each_layers_gradient_is_that_of_autograd(case, stripes):
         labels = np.stack([y[rows], (y[rows] + 1) % 3], axis=1).ravel()
         feeds = {INPUT: x[rows].repeat(2, axis=0), LABEL: np.eye(3, dtype=np.float32)[labels]}
     for number, layer in enumerate(network.layers, 1):
-        real = {name: to_real(name, values, network.arrays) for name, values in feeds.items()}
+        real = {name: network.real(name, values) for name, values in feeds.items()}
         trainer = LayerTrainer(network, number)
         trainer.random = AlwaysUp()
         found = trainer.gradients(real, targets)
 
-        arrays = {name: torch.tensor(a, requires_grad=a.dtype.kind == "f") for name, a in network.arrays.items()}
+        arrays = {name: torch.tensor(a, requires_grad=a.dtype.kind == "f") for name, a in network.parameters.items()}
         tensors = {name: torch.from_numpy(values) for name, values in real.items()}
         for op in layer.ops:
             tensors[op.output] = in_torch(op, tensors, arrays)
         loss_in_torch(trained, number, tensors, arrays, y[rows], targets).backward()
 
-        assert f"{convolution(network, number).output}.weight" in found
+        assert layer.convolutions[0].key("weight") in found
         assert set(found) == {n for n, a in arrays.items() if a.grad is not None and n.endswith(("weight", "bias"))}
         for name, gradient in found.items():
             expected = arrays[name].grad.numpy()
@@ -132,13 +106,13 @@ def test_each_layers_gradient_is_that_of_autograd(case, stripes):
 
 def test_a_thinned_step_computes_the_places_that_it_picks(stripes):
     x = stripes[0][:3].astype(np.float32)
-    op = ops.Conv("y", ("x",), padding=(1, 1), pool=(2, 2))
+    op = Conv("y", ("x",), padding=(1, 1, 1, 1), pool=(2, 2))
     arrays = {
         "y.weight": np.random.default_rng(0).standard_normal((4, 3, 3, 3), np.float32),
         "y.bias": np.zeros(4, "f"),
     }
     places = slice(1, None, 2), slice(0, None, 3)
-    whole, thinned = Tape([op], arrays, {"x": x}), Tape([op], arrays, {"x": x}, places)
+    whole, thinned = Tape([op], arrays, {"x": x}), Tape([op], arrays, {"x": x}, places={"y": places})
     seed = np.zeros_like(whole.tensors["y"])
     seed[:, places[0], places[1]] = 1
 

@@ -17,11 +17,13 @@ from ffexport.bundle import selfcheck
 from ffruntime.bundle.files import Bundle, layer_stem
 from ffruntime.cli import main as ffrun
 from ffruntime.engines import ENGINES, open_session
-from ffruntime.graph.calibrate import measure_ranges
+from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.network import INPUT, SCORES
-from ffruntime.graph.quantize import dequantize, to_real
+from ffruntime.graph.quantize import dequantize
 from ffruntime.graph.reference import execute
-from ffruntime.learn.activations import ActivationCache, LearningContext
+from ffruntime.graph.stored import stored_arrays
+from ffruntime.learn.activations import ActivationCache
+from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.descent import LayerTrainer
 from ffruntime.learn.levels.losses import Targets
 from ffruntime.learn.levels.stats import Evidence, match_statistics
@@ -73,9 +75,9 @@ def test_statistics_undo_a_mixing_of_colours(stripes, tmp_path):
 
     export = model.bundle.network
     context = LearningContext("numpy", model.bundle, None)
-    cache, likeness = ActivationCache.begin(context, context.shelve([faded])), []
+    cache, likeness = ActivationCache.begin(context, context.on_disk([faded])), []
     for balance in 0, 1:
-        network = match_statistics(export, cache, [1], Evidence(export.arrays["class.share"], 1, balance))
+        network = match_statistics(export, cache, [1], Evidence(export.statistics["class.share"], 1, balance))
         likeness.append(np.corrcoef(activity(export, x), activity(network, faded))[0, 1])
     assert likeness[0] < 0.97 and likeness[1] > 0.995
 
@@ -84,9 +86,9 @@ def test_statistics_undo_a_mixing_of_colours(stripes, tmp_path):
 @pytest.mark.parametrize("level", ["readout", "layers"])
 def test_labels_teach_what_statistics_cannot(rule, level, own_bundle, digits, taught):
     model, x, y = ffruntime.load(own_bundle(rule)), lowered(digits.test.x), digits.test.y
-    before, old = error(model, x, y), model.bundle.network.arrays
+    before, old = error(model, x, y), model.bundle.network.parameters
     update = model.finetune(lowered(taught[0]), taught[1], level=level)
-    after, new = error(model, x, y), model.bundle.network.arrays
+    after, new = error(model, x, y), model.bundle.network.parameters
     assert update.kept and update.levels == (level,)
     assert after < 0.5 * before
     assert abs(update.error_after - after) < 15
@@ -113,8 +115,8 @@ def test_every_engine_learns_and_every_file_carries_the_result(engine, precision
 def test_ranges_confidence_and_exits_suit_the_new_data(model, digits, taught):
     model.finetune(dimmed(lowered(taught[0])), taught[1])
     network, x, y = model.bundle.network, dimmed(lowered(digits.test.x)), digits.test.y
-    for name, (_, high) in measure_ranges(dequantize(network), x).items():
-        held = to_real(name, np.array([127], np.int8), network.arrays)[0]
+    for name, (_, high) in calibrate(dequantize(network), x).ranges.items():
+        held = network.quantization[name].range[1]
         assert 0.7 * high < held < 3.5 * high
     confidence = np.mean([result.confidence for result in model.predict_batch(x)])
     assert abs(100 * confidence - (100 - error(model, x, y))) < 8
@@ -257,8 +259,8 @@ def test_no_sample_stays_in_the_bundle(model, taught):
     assert model.finetune(x, taught[1]).kept
     stored = b"".join(path.read_bytes() for path in model.state.root.rglob("*") if path.is_file())
     assert not any(form.tobytes() in stored for sample in x for form in (sample, sample ^ 128, sample.astype("f")))
-    shapes = {name: array.shape for name, array in model.state.open(0).network.arrays.items()}
-    added = {name for name, array in model.bundle.network.arrays.items() if shapes.get(name) != array.shape}
+    shapes = {name: array.shape for name, array in stored_arrays(model.state.open(0).network).items()}
+    added = {name for name, array in stored_arrays(model.bundle.network).items() if shapes.get(name) != array.shape}
     assert added == {"domain.offset", "domain.counts"}
 
 
@@ -308,7 +310,7 @@ def test_the_stated_memory_is_what_a_step_takes(model, digits, batch):
         tracemalloc.start()
         trainer = LayerTrainer(network, number)
         for _ in range(2):
-            trainer.step({name: to_real(name, tensors[name], network.arrays) for name in graph.inputs}, targets, 0.01)
+            trainer.step({name: network.real(name, tensors[name]) for name in graph.inputs}, targets, 0.01)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert stated / 4 < peak < stated + 32_000  # Python's own objects

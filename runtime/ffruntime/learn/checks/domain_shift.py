@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffruntime.graph.network import ONE_PASS, Network
-from ffruntime.graph.tape import Tensors
+from ffruntime.graph.tensors import Tensors
 from ffruntime.learn.checks.evaluation import Evaluation
 from ffruntime.learn.checks.novelty import Novelty
 
@@ -28,11 +28,11 @@ class DomainShift:
 
     @classmethod
     def of(cls, before: Evaluation, novelty: Novelty) -> "DomainShift":
-        arrays = before.network.arrays
+        learned = before.network.learned
         if _hesitates(before):
             return cls(before, novelty, True)
-        if has_adapted(before.network) and novelty.is_like(arrays[OFFSET], int(arrays[COUNTS][0])):
-            return cls(before, novelty, True, *arrays[COUNTS].tolist())
+        if has_adapted(before.network) and novelty.is_like(learned[OFFSET], int(learned[COUNTS][0])):
+            return cls(before, novelty, True, *learned[COUNTS].tolist())
         return cls(before, novelty, not novelty.is_like_training)
 
     @property
@@ -67,7 +67,7 @@ class DomainShift:
         """The arrays by which the next update will know these conditions."""
         if not self.changed:
             return {}
-        count, known = self.novelty.count, self.before.network.arrays.get(OFFSET, 0)
+        count, known = self.novelty.count, self.before.network.learned.get(OFFSET, 0)
         offset = (self.seen * known + count * self.novelty.offset) / (self.seen + count)
         counts = np.array([self.seen + count, self.taught + count * (self.before.y is not None)])
         return {OFFSET: offset.astype(np.float32), COUNTS: counts.clip(0, LONGEST_MEMORY).astype(np.int32)}
@@ -78,7 +78,7 @@ class DomainShift:
 
 
 def has_adapted(network: Network) -> bool:
-    return OFFSET in network.arrays
+    return OFFSET in network.learned
 
 
 def _hesitates(evaluation: Evaluation) -> bool:

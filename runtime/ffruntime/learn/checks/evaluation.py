@@ -9,7 +9,7 @@ import numpy as np
 from ffruntime.graph.exits import Outputs, answer, fit_gain
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS, Network
-from ffruntime.graph.reference import softmax
+from ffruntime.graph.ops.softmax import softmax
 from ffruntime.learn.levels.losses import Targets
 
 
@@ -47,7 +47,7 @@ class Evaluation:
         """Per sample; far less noisy than the error. Guessing the commoner class, or being less sure, gains nothing."""
         assert self.y is not None
         if not self.network.task.classifies:
-            return np.square((self.answers - self.y) / self.network.arrays["target.gain"]).mean(axis=1)
+            return np.square((self.answers - self.y) / self.network.parameters["target.gain"]).mean(axis=1)
         present, y = np.unique(self.y, return_inverse=True)
         logits = (np.log(self.answers + 1e-30) + Targets.of(self.network, self.y).prior)[:, present]
         probabilities = softmax(fit_gain(logits, y)[0] * logits)

@@ -9,10 +9,9 @@ from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.inputs.preprocess import quoted
 from ffruntime.learn.checks.domain_shift import DomainShift
 from ffruntime.learn.checks.evaluation import Evaluation, mix_of
+from ffruntime.learn.context import in_batches
 from ffruntime.learn.memory import STATS
-from ffruntime.learn.requantize import convolution
 from ffruntime.learn.samples import UpdateSamples
-from ffruntime.learn.shelf import in_batches
 
 FEWEST_SAMPLES = 8
 LEAST_VARIETY = 0.05
@@ -103,7 +102,7 @@ def against_labels(unlearned: Evaluation, export: Network) -> Optional[str]:
     usual = export.modes[ONE_PASS].confidence
     if usual is None or _beats_chance(unlearned) or (unlearned.confidence or 0) < usual - 0.05:
         return None
-    if np.minimum(unlearned.predicted_mix, export.arrays["class.share"]).sum() < LEAST_COVERAGE:
+    if np.minimum(unlearned.predicted_mix, export.statistics["class.share"]).sum() < LEAST_COVERAGE:
         return None
     return "The model is as sure of these samples as it was in training, and the labels disagree. Check the labels."
 
@@ -154,12 +153,12 @@ def least_gain(evaluation: Evaluation) -> float:
 
 
 def covers_classes(network: Network, y: np.ndarray) -> bool:
-    return bool(network.arrays["class.share"][mix_of(network, y) > 0].sum() >= LEAST_COVERAGE)
+    return bool(network.statistics["class.share"][mix_of(network, y) > 0].sum() >= LEAST_COVERAGE)
 
 
 def _has_structure(network: Network) -> bool:
     """Whether the training samples were clearly more than white noise."""
-    covariance = network.arrays.get(f"{convolution(network, 1).output}.covariance")
+    covariance = network.statistics.get(network.first_convolution.key("covariance"))
     if covariance is None or network.preprocessing.kind == "image":
         return network.preprocessing.kind == "image"
     return bool(len(covariance) * np.square(covariance).sum() > 1.5 * covariance.trace() ** 2)

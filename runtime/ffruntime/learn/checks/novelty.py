@@ -10,8 +10,8 @@ import numpy as np
 from ffruntime.graph.calibrate import SIGNATURE_CHANNELS, signature
 from ffruntime.graph.network import Network
 from ffruntime.learn.activations import ActivationCache
-from ffruntime.learn.levels.stats import before_relu
-from ffruntime.learn.requantize import convolution, in_float
+from ffruntime.learn.levels.stats import unrectified
+from ffruntime.learn.requantize import in_float
 
 CHANCE = 3.5  # the distance of n familiar samples is about 1 / n, and seldom this many times that
 NEGLIGIBLE, FAR = 0.02, 0.3
@@ -26,10 +26,13 @@ class Novelty:
 
     @classmethod
     def of(cls, export: Network, cache: ActivationCache, mix: np.ndarray) -> "Novelty":
-        op = convolution(export, 1)
-        signatures = np.concatenate(list(map(signature, before_relu(export, cache, in_float(export, 1)))))
-        means, scatter = op.array(export.arrays, "signature"), op.array(export.arrays, "scatter").astype(np.float64)
-        variance = op.array(export.arrays, "variance")[:SIGNATURE_CHANNELS]
+        op = export.first_convolution
+        signatures = np.concatenate(list(map(signature, unrectified(export, cache, in_float(export, cache.layer), op))))
+        means, scatter = (
+            op.array(export.statistics, "signature"),
+            op.array(export.statistics, "scatter").astype(np.float64),
+        )
+        variance = op.array(export.statistics, "variance")[:SIGNATURE_CHANNELS]
         whitening = np.linalg.cholesky(scatter + np.diag(np.tile(RIDGE * variance + 1e-5 * variance.mean() + 1e-20, 2)))
         freedom = np.linalg.solve(whitening @ whitening.T, scatter).trace() + 1e-9
         offset = np.linalg.solve(whitening, signatures.mean(axis=0) - mix @ means) / np.sqrt(freedom)

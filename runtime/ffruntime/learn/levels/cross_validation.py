@@ -7,7 +7,8 @@ import numpy as np
 
 from ffruntime.graph.exits import Outputs
 from ffruntime.graph.network import Network
-from ffruntime.learn.activations import ActivationCache, LearningContext
+from ffruntime.learn.activations import ActivationCache
+from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.descent import readouts_of, train_layer, train_readouts
 from ffruntime.learn.levels.losses import Targets
 from ffruntime.learn.memory import LAYERS, READOUT

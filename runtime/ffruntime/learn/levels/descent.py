@@ -1,23 +1,28 @@
 """The levels `readout` and `layers`: gradient descent in steps of a set length, which needs no optimiser state."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from typing import Optional
 
 import numpy as np
 
+from ffruntime.data.disk_array import DiskArray
 from ffruntime.graph.calibrate import Moments
-from ffruntime.graph.network import Graph, Network, tensor_name
-from ffruntime.graph.ops import Conv, Energy, Goodness, Linear, Pair
-from ffruntime.graph.reference import apply
-from ffruntime.graph.tape import EVERYWHERE, Places, Tape, Tensors
+from ffruntime.graph.network import Graph, Network
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.tape import Tape
+from ffruntime.graph.tensors import Tensors
+from ffruntime.graph.windows import Pair, Places
 from ffruntime.learn.activations import CONTRASTED, NEUTRAL, ActivationCache
+from ffruntime.learn.context import in_batches
 from ffruntime.learn.levels.losses import Targets, local_gradients, tensors_read
 from ffruntime.learn.levels.stats import seen_ranges
 from ffruntime.learn.memory import BATCH, LAYERS, READOUT
-from ffruntime.learn.requantize import convolution, in_float, with_layer
+from ffruntime.learn.requantize import in_float, with_layer
 from ffruntime.learn.samples import MOST_JUDGED
-from ffruntime.learn.shelf import Shelf, in_batches
 
 # The length of the first step, as a share of the weights' norm, at a batch of 8. It falls to zero.
 LAYER_RATE, READOUT_RATE = 0.015, 0.03
@@ -30,30 +35,30 @@ class LayerTrainer:
     """One layer in float, learning from its own loss."""
 
     def __init__(self, network: Network, number: int) -> None:
-        loss = network.layers[number - 1].loss
-        assert loss is not None
-        self.network, self.number, self.arrays = network, number, in_float(network, number)
-        graph = network.graph(tensors_read(loss, number), "given", [tensor_name(number - 1, "activity")])
-        self._ops = graph.ops
-        self._strides = _thinning(graph, convolution(network, number))
+        self.network, self.layer = network, network.layers[number - 1]
+        self.parameters = in_float(network, self.layer)
+        graph = network.graph(tensors_read(self.layer), "given", [self.layer.input])
+        self._ops, self._strides = graph.ops, _thinning(graph)
         self._norms: dict[str, float] = {}
         self.random = np.random.default_rng(number)
 
-    def gradients(self, feeds: Tensors, targets: Targets, places: Places = EVERYWHERE) -> Tensors:
-        return local_gradients(
-            self.network, self.number, Tape(self._ops, self.arrays, feeds, places), targets, self.random
-        )
+    def gradients(self, feeds: Tensors, targets: Targets, places: Optional[Mapping[str, Places]] = None) -> Tensors:
+        tape = Tape(self._ops, self.parameters, feeds, self.layer.frozen, places)
+        return local_gradients(self.network, self.layer, tape, targets, self.random)
 
     def step(self, feeds: Tensors, targets: Targets, rate: float) -> None:
-        (down, across), draw = self._strides, int(self.random.integers(1 << 30))
-        places = slice(draw % down, None, down), slice(draw // down % across, None, across)
+        draw = int(self.random.integers(1 << 30))
+        places = {
+            name: (slice(draw % down, None, down), slice(draw // down % across, None, across))
+            for name, (down, across) in self._strides.items()
+        }
         gradients = self.gradients(feeds, targets, places)
-        for output in {name.rpartition(".")[0] for name in gradients}:
-            if output not in self._norms:
-                self._norms[output] = _norm(self.arrays[f"{output}.weight"])
-            of_weight = gradients[f"{output}.weight"]
-            factor = rate * self._norms[output] / (_norm(of_weight) + 1e-12)
-            _descend(self.arrays, output, of_weight, gradients[f"{output}.bias"], factor)
+        for op in (op for op in self._ops if op.key("weight") in gradients):
+            if op.output not in self._norms:
+                self._norms[op.output] = _norm(op.array(self.parameters, "weight"))
+            of_weight = op.array(gradients, "weight")
+            factor = rate * self._norms[op.output] / (_norm(of_weight) + 1e-12)
+            _descend(self.parameters, op, of_weight, op.array(gradients, "bias"), factor)
 
 
 def train_layer(
@@ -62,7 +67,9 @@ def train_layer(
     trainer, roles = LayerTrainer(network, cache.number), CONTRASTED if network.takes_labels else NEUTRAL
     for batch, step_scale in _schedule(rows, cache.context.batch(LAYERS, cache.number)):
         trainer.step(cache.feeds(network, batch, roles), targets[batch], rate_scale * LAYER_RATE * step_scale)
-    return with_layer(network, cache.number, trainer.arrays, seen_ranges(network, cache, trainer.arrays, most=100))
+    return with_layer(
+        network, cache.layer, trainer.parameters, seen_ranges(network, cache, trainer.parameters, most=100)
+    )
 
 
 def readouts_of(network: Network) -> dict[Linear, int]:
@@ -71,8 +78,8 @@ def readouts_of(network: Network) -> dict[Linear, int]:
     return {
         op: number
         for number, layer in enumerate(network.layers, 1)
-        for op in layer.ops
-        if isinstance(op, Linear) and op.output in terms and op.output == tensor_name(number, "scores")
+        for op in layer.learners
+        if isinstance(op, Linear) and op.output in terms and op.output == layer.readouts.get("scores")
     }
 
 
@@ -85,7 +92,7 @@ def train_readouts(
     rate_scale: float,
 ) -> Network:
     """Each readout learns from the answer that it is part of: the sum of the terms of the last exit that uses it."""
-    arrays, readouts = dict(network.arrays), readouts_of(network)
+    parameters, readouts = dict(network.parameters), readouts_of(network)
     by_name = {op.output: op for op in readouts}
     exits = [stop for mode in reversed(network.modes.values()) for stop in mode.exits]
     answers = {term: stop for stop in exits for term in stop.terms if term in by_name}
@@ -96,10 +103,10 @@ def train_readouts(
             continue
         # Steps are taken as if the features were standardised, or a few large ones would take up every step.
         scales = {op: _standardising(cache.features[op], rows) for op in learners}
-        norms = {op: _norm(op.array(arrays, "weight") * deviation) for op, (_, deviation) in scales.items()}
+        norms = {op: _norm(op.array(parameters, "weight") * deviation) for op, (_, deviation) in scales.items()}
         for batch, step_scale in _schedule(rows, min(cache.context.batch(READOUT, readouts[op]) for op in terms)):
             features = {op: cache.features[op][batch] for op in terms}
-            total = np.sum([apply(op, [x], arrays) for op, x in features.items()], axis=0)
+            total = np.sum([op.apply([x], parameters) for op, x in features.items()], axis=0)
             gradient = targets[batch].gradient(total * np.float32(stop.gain))
             for op, (mean, deviation) in scales.items():
                 of_weight = gradient.T @ ((features[op] - mean) / deviation)
@@ -108,21 +115,23 @@ def train_readouts(
                 of_bias = (
                     BIAS_RATES[network.task.classifies] * step_scale / (stop.gain * len(scales)) * gradient.sum(axis=0)
                 )
-                _descend(arrays, op.output, of_weight, of_bias - of_weight @ mean, 1.0)
-    return replace(network, arrays=arrays)
+                _descend(parameters, op, of_weight, of_bias - of_weight @ mean, 1.0)
+    return replace(network, parameters=parameters)
 
 
-def _thinning(graph: Graph, op: Conv) -> Pair:
-    """Strides over a large map. A loss that reads only averages over places can be estimated from some of them."""
-    if not all(isinstance(reader, (Energy, Goodness)) for reader in graph.ops if op.output in reader.inputs):
-        return 1, 1
-    height, width, _ = graph.extents[op.output].shape
-    down, across = max(height // SIDE_SEEN, 1), max(width // SIDE_SEEN, 1)
-    costly = op.macs(graph.extents[op.inputs[0]], graph.arrays) > COSTLY_MACS * down * across
-    return down, across * (2 if costly and width >= SIDE_SEEN else 1)
+def _thinning(graph: Graph) -> dict[str, Pair]:
+    """Strides over large maps. A loss that reads only averages over places can be estimated from some of them."""
+    strides = {}
+    for op in graph.ops:
+        if isinstance(op, Conv) and all(reader.averages_places for reader in graph.ops if op.output in reader.inputs):
+            height, width, _ = graph.extents[op.output].shape
+            down, across = max(height // SIDE_SEEN, 1), max(width // SIDE_SEEN, 1)
+            costly = op.macs(graph.extents[op.inputs[0]], graph.parameters) > COSTLY_MACS * down * across
+            strides[op.output] = down, across * (2 if costly and width >= SIDE_SEEN else 1)
+    return strides
 
 
-def _standardising(features: Shelf, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _standardising(features: DiskArray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean and deviation. The latter is widened by a typical one, or rare features would learn noise."""
     moments = Moments()
     for part in in_batches(rows[:MOST_JUDGED], BATCH):
@@ -137,11 +146,14 @@ def _schedule(rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, float]]
         yield batch, math.sqrt(len(batch) / BATCH) * (1 - index * size / len(order))
 
 
-def _descend(arrays: Tensors, output: str, of_weight: np.ndarray, of_bias: np.ndarray, factor: float) -> None:
+def _descend(parameters: Tensors, op: Operation, of_weight: np.ndarray, of_bias: np.ndarray, factor: float) -> None:
     """`of_weight` becomes the new weights, which saves a copy and leaves the old ones alone."""
     of_weight *= -factor
-    of_weight += arrays[f"{output}.weight"]
-    arrays[f"{output}.weight"], arrays[f"{output}.bias"] = of_weight, arrays[f"{output}.bias"] - factor * of_bias
+    of_weight += op.array(parameters, "weight")
+    parameters[op.key("weight")], parameters[op.key("bias")] = (
+        of_weight,
+        op.array(parameters, "bias") - factor * of_bias,
+    )
 
 
 def _norm(array: np.ndarray) -> float:

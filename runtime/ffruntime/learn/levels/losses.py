@@ -1,19 +1,17 @@
 """The gradient of each kind of local loss, as a mean over the batch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from ffruntime.graph.network import Loss, Network, tensor_name
-from ffruntime.graph.ops import Conv, Normalize
-from ffruntime.graph.reference import apply, softmax
-from ffruntime.graph.tape import Tape, Tensors
-from ffruntime.learn.requantize import convolution
+from ffruntime.graph.network import Layer, Network
+from ffruntime.graph.ops.softmax import softmax
+from ffruntime.graph.tape import Tape
+from ffruntime.graph.tensors import Tensors
+from ffruntime.learn.levels.mfan import class_encodings, cosine_gradients, encode_targets, with_negatives
 
 SMOOTHING = 0.1
 ABSENT = -30.0
-
-Pairs = tuple[np.ndarray, np.ndarray]  # each sample's positive and negative
 
 
 @dataclass(frozen=True)
@@ -29,12 +27,12 @@ class Targets:
 
     @classmethod
     def of(cls, network: Network, y: np.ndarray) -> "Targets":
-        arrays, classes = network.arrays, network.task.outputs
+        parameters, classes = network.parameters, network.task.outputs
         if not network.task.classifies:
-            return cls((y - arrays["target.offset"]) / arrays["target.gain"], np.zeros(0))
+            return cls((y - parameters["target.offset"]) / parameters["target.gain"], np.zeros(0))
         counts = np.bincount(y, minlength=classes)
         present = counts > 0
-        prior = np.where(present, np.log((counts + 3) / (len(y) * arrays["class.share"] + 3)), ABSENT)
+        prior = np.where(present, np.log((counts + 3) / (len(y) * network.statistics["class.share"] + 3)), ABSENT)
         values = (1 - SMOOTHING) * (y[:, None] == np.arange(classes)) + SMOOTHING * present / present.sum()
         return cls(values.astype(np.float32), prior.astype(np.float32))
 
@@ -48,30 +46,30 @@ class Targets:
         return (scores - self.values) * (2 / scores.size)
 
 
-def tensors_read(loss: Loss, number: int) -> list[str]:
-    return [loss.on, tensor_name(number, "scores")] if loss.kind == "cosine" else [loss.on]
+def tensors_read(layer: Layer) -> list[str]:
+    assert layer.loss is not None
+    return [layer.loss.on, layer.readouts["scores"]] if layer.loss.kind == "cosine" else [layer.loss.on]
 
 
 def local_gradients(
-    network: Network, number: int, tape: Tape, targets: Targets, random: np.random.Generator
+    network: Network, layer: Layer, tape: Tape, targets: Targets, random: np.random.Generator
 ) -> Tensors:
     """The gradient of a layer's own loss with respect to its own weights."""
-    loss = network.layers[number - 1].loss
+    loss = layer.loss
     assert loss is not None
     output = tape.tensors[loss.on]
     if loss.kind == "threshold":
         return tape.backward({loss.on: _threshold(output, **loss.options)})
     if loss.kind != "cosine":
         return tape.backward({loss.on: targets.gradient(output)})
-    own, scores = output.reshape(len(output), -1), tensor_name(number, "scores")
-    pairs = (
-        _class_pairs(network, number, own, targets)
-        if network.task.classifies
-        else _value_pairs(network, number, loss, targets, random)
-    )
     # The targets' encodings stay as they were trained.
-    of_own, _ = cosine_gradients(own, np.concatenate(pairs), loss.options)
-    contrast = {loss.on: (loss.options["contrast"] * of_own).reshape(output.shape)}
+    if network.task.classifies:
+        encodings = class_encodings(network, layer, output, targets.values.argmax(axis=1))
+    else:
+        tapes = encode_targets(network, network.parameters, with_negatives(targets.values, loss.options, random))
+        encodings = next(own.tensors[name] for each, name, own in tapes if each is layer)
+    scores = layer.readouts["scores"]
+    contrast = {loss.on: loss.options["contrast"] * cosine_gradients(output, encodings, loss.options)[0]}
     decoder = {scores: targets.gradient(tape.tensors[scores])}
     if loss.options["joint"]:
         return tape.backward(contrast | decoder)
@@ -82,36 +80,3 @@ def _threshold(goodness: np.ndarray, threshold: float, sharpness: float) -> np.n
     """Rows alternate: a sample under its true label, whose goodness should be high, then under a wrong one."""
     above = 0.5 + 0.5 * np.tanh(0.5 * sharpness * (goodness.reshape(-1, 2) - threshold))
     return ((above - np.array([1, 0], np.float32)) * (sharpness / len(above))).reshape(goodness.shape)
-
-
-def cosine_gradients(x: np.ndarray, encodings: np.ndarray, options: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean loss's gradient for the inputs' encodings, and for `encodings`: the positives, then the negatives."""
-    vectors = np.concatenate([x, encodings]).reshape(3, len(x), -1)
-    lengths = np.sqrt(np.square(vectors).sum(axis=2, keepdims=True)) + 1e-12
-    units, alpha1, alpha2 = vectors / lengths, options["alpha1"], options["alpha2"]
-    pulls = np.tensordot(np.array([[0, -1, alpha1], [-1, 0, alpha2], [alpha1, alpha2, 0]], units.dtype), units, 1)
-    gradients = (pulls - units * (pulls * units).sum(axis=2, keepdims=True)) / (lengths * len(x))
-    return gradients[0].reshape(x.shape), gradients[1:].reshape(encodings.shape)
-
-
-def _class_pairs(network: Network, number: int, own: np.ndarray, targets: Targets) -> Pairs:
-    """The encodings of the true class, and of the closest wrong one."""
-    encodings, true = network.arrays[tensor_name(number, "goodness.weight")], targets.values.argmax(axis=1)
-    appeal = own @ encodings.T
-    appeal[np.arange(len(own)), true] = -np.inf
-    return encodings[true], encodings[appeal.argmax(axis=1)]
-
-
-def _value_pairs(network: Network, number: int, loss: Loss, targets: Targets, random: np.random.Generator) -> Pairs:
-    """The encodings of the targets, and of values a little off."""
-    shape = targets.values.shape
-    offset = random.uniform(loss.options["nearest"], loss.options["farthest"], shape) * random.choice([-1, 1], shape)
-    values = np.concatenate([targets.values, targets.values + offset.astype(np.float32)])
-    first = Conv(tensor_name(1, "encoding"), (), relu=False, flatten=True)
-    activity = tensor_name(1, "activity")
-    encodings = apply(first, [values], network.arrays).reshape(-1, *network.graph([activity]).extents[activity].shape)
-    for later in range(2, number + 1):
-        twin = replace(convolution(network, later), output=tensor_name(later, "encoding"))
-        encodings = apply(twin, [apply(Normalize("", (), relu=True), [encodings], {})], network.arrays)
-    positive, negative = encodings.reshape(2, shape[0], -1)
-    return positive, negative

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffruntime.graph.calibrate import Covariance, Moments
-from ffruntime.graph.network import Network, tensor_name
-from ffruntime.graph.ops import Conv
-from ffruntime.graph.quantize import Ranges
-from ffruntime.graph.tape import Tape, Tensors
+from ffruntime.graph.calibrate import Covariance, Moments, normalised, widened
+from ffruntime.graph.network import INPUT, Network
+from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.quantize import Ranges, int8_tensors
+from ffruntime.graph.tape import forward
+from ffruntime.graph.tensors import Arrays, Tensors
 from ffruntime.learn.activations import ALL_ROLES, NEUTRAL, ActivationCache
 from ffruntime.learn.memory import STATS
-from ffruntime.learn.requantize import convolution, in_float, rounded, with_layer
-from ffruntime.learn.shelf import in_batches
+from ffruntime.learn.requantize import in_float, rounded, with_layer
 
 LARGEST_GAIN = 30.0
 RECOLOURING = 0.7  # how far a hidden layer's input is taken towards the covariance of training
@@ -31,78 +31,91 @@ class Evidence:
 
 
 def match_statistics(network: Network, cache: ActivationCache, numbers: Collection[int], evidence: Evidence) -> Network:
-    """Layer by layer, so that each is measured behind the layers that are already put right."""
-    for number in range(1, len(network.layers) + 1):
+    """Convolution by convolution, so that each is measured behind those that are already put right."""
+    for number, layer in enumerate(network.layers, 1):
         if number >= min(numbers) and cache.context.fits(STATS, number):
-            arrays, op = in_float(network, number), convolution(network, number)
-            if number in numbers:
+            parameters = in_float(network, layer)
+            for op in layer.convolutions if number in numbers else ():
+                if op.key("covariance") in network.statistics and evidence.balance:
+                    parameters[op.key("weight")], suited = _match_covariance(network, cache, parameters, op, evidence)
+                    network = replace(network, statistics={**network.statistics, op.key("covariance"): suited})
                 # Rounded first, so that the bias makes up for it: dim frames lie far from the zero point.
-                arrays = rounded(network, number, arrays | _match_covariance(network, cache, arrays, op, evidence))
-                arrays |= _match_channels(op, arrays, _moments(network, cache, arrays), evidence)
-            network = with_layer(network, number, arrays, seen_ranges(network, cache, arrays))
+                parameters = rounded(network, layer, parameters)
+                parameters |= _match_channels(
+                    network, parameters, op, _moments(network, cache, parameters, op), evidence
+                )
+            network = with_layer(network, layer, parameters, seen_ranges(network, cache, parameters))
         cache = cache.advance(network)
     return network
 
 
 def record_statistics(network: Network, cache: ActivationCache, first: int, evidence: Evidence) -> Network:
     """After weights have learned: set the ranges, and take the new statistics as right, or `stats` would undo them."""
-    for number in range(1, len(network.layers) + 1):
+    for number, layer in enumerate(network.layers, 1):
         if number >= first and cache.context.fits(STATS, number):
-            arrays, op = in_float(network, number), convolution(network, number)
-            (mean, variance), seen = _expected(op, arrays, evidence), _moments(network, cache, arrays)
-            arrays[f"{op.output}.mean"] = op.array(arrays, "mean") + np.float32(evidence.weight) * (seen.mean - mean)
-            arrays[f"{op.output}.variance"] = (
-                op.array(arrays, "variance") / _gain(variance, seen.variance, evidence.weight) ** 2
-            )
-            if f"{op.output}.covariance" in arrays:
-                known, now = map(_normalised, (op.array(arrays, "covariance"), _covariance(network, cache, arrays, op)))
-                share = evidence.weight * evidence.balance
-                arrays[f"{op.output}.covariance"] = (known + share * (now - known)).astype(np.float32)
-            network = with_layer(network, number, arrays, seen_ranges(network, cache, arrays))
+            parameters = in_float(network, layer)
+            for op in layer.convolutions:
+                recorded = _recorded(network, cache, parameters, op, evidence)
+                network = replace(network, statistics={**network.statistics, **recorded})
+            network = with_layer(network, layer, parameters, seen_ranges(network, cache, parameters))
         cache = cache.advance(network)
     return network
 
 
-def seen_ranges(network: Network, cache: ActivationCache, arrays: Tensors, most: int = 1000) -> Ranges:
-    ops = network.graph([tensor_name(cache.number, "activity")], "given", [cache.source]).ops
-    ranges = dict.fromkeys((op.output for op in ops), (0.0, 0.0))
-    for rows in _batches(cache, most):
-        tensors = Tape(ops, arrays, cache.feeds(network, rows, ALL_ROLES)).tensors
-        for name, (low, high) in ranges.items():
-            ranges[name] = min(low, float(tensors[name].min())), max(high, float(tensors[name].max()))
+def seen_ranges(network: Network, cache: ActivationCache, parameters: Arrays, most: int = 1000) -> Ranges:
+    ranges = dict.fromkeys(int8_tensors([cache.layer]), (0.0, 0.0))
+    ops = network.graph(ranges, "given", [cache.layer.input]).ops
+    for rows in cache.batches(most):
+        ranges = widened(ranges, forward(ops, parameters, cache.feeds(network, rows, ALL_ROLES)))
     return ranges
 
 
-def before_relu(network: Network, cache: ActivationCache, arrays: Tensors) -> Iterator[np.ndarray]:
-    """The pooled values of the layer's convolution, in batches."""
-    op = convolution(network, cache.number)
-    steps = [*network.graph(op.inputs, given=[cache.source]).ops, replace(op, relu=False)]
-    return (Tape(steps, arrays, cache.feeds(network, rows, NEUTRAL)).tensors[op.output] for rows in _batches(cache))
+def unrectified(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv) -> Iterator[np.ndarray]:
+    """A convolution's values after the pool and before the activation, in batches."""
+    plain = replace(op, activation="none")
+    return (plain.apply([x], parameters) for x in _inputs(network, cache, parameters, op))
 
 
-def _batches(cache: ActivationCache, most: int = 10**9) -> Iterator[np.ndarray]:
-    return in_batches(np.arange(min(len(cache.inputs), most)), cache.context.batch(STATS, cache.number))
+def _inputs(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv) -> Iterator[np.ndarray]:
+    ops = network.graph(op.inputs, given=[cache.layer.input]).ops
+    return (forward(ops, parameters, cache.feeds(network, rows, NEUTRAL))[op.inputs[0]] for rows in cache.batches())
 
 
-def _moments(network: Network, cache: ActivationCache, arrays: Tensors) -> Moments:
+def _moments(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv) -> Moments:
     moments = Moments()
-    for values in before_relu(network, cache, arrays):
+    for values in unrectified(network, cache, parameters, op):
         moments.add(values)
     return moments
 
 
-def _covariance(network: Network, cache: ActivationCache, arrays: Tensors, op: Conv) -> np.ndarray:
-    seen, steps = Covariance(op, arrays), network.graph(op.inputs, given=[cache.source]).ops
-    for rows in _batches(cache):
-        seen.add(Tape(steps, arrays, cache.feeds(network, rows, NEUTRAL)).tensors[op.inputs[0]])
-    return seen.matrix
+def _covariances(
+    network: Network, cache: ActivationCache, parameters: Arrays, op: Conv
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of a convolution's input: the one that the network takes as usual, and the one of these samples."""
+    seen = Covariance(op, parameters)
+    for x in _inputs(network, cache, parameters, op):
+        seen.add(x)
+    return normalised(op.array(network.statistics, "covariance")), normalised(seen.matrix)
 
 
-def _expected(op: Conv, arrays: Tensors, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+def _expected(op: Conv, statistics: Arrays, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's mean and variance in training, had the classes been mixed as they are here."""
-    offset, square = np.tensordot(evidence.mix.astype(np.float32), op.array(arrays, "by_class"), 1)
-    variance = op.array(arrays, "variance")
-    return op.array(arrays, "mean") + offset * np.sqrt(variance), variance * np.maximum(square - offset**2, 0)
+    offset, square = np.tensordot(evidence.mix.astype(np.float32), op.array(statistics, "by_class"), 1)
+    variance = op.array(statistics, "variance")
+    return op.array(statistics, "mean") + offset * np.sqrt(variance), variance * np.maximum(square - offset**2, 0)
+
+
+def _recorded(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence) -> Tensors:
+    known, weight = network.statistics, evidence.weight
+    (mean, variance), seen = _expected(op, known, evidence), _moments(network, cache, parameters, op)
+    statistics = {
+        op.key("mean"): op.array(known, "mean") + np.float32(weight) * (seen.mean - mean),
+        op.key("variance"): op.array(known, "variance") / _gain(variance, seen.variance, weight) ** 2,
+    }
+    if op.key("covariance") in known:
+        usual, now = _covariances(network, cache, parameters, op)
+        statistics[op.key("covariance")] = (usual + weight * evidence.balance * (now - usual)).astype(np.float32)
+    return statistics
 
 
 def _gain(wanted: np.ndarray, seen: np.ndarray, weight: float) -> np.ndarray:
@@ -110,29 +123,27 @@ def _gain(wanted: np.ndarray, seen: np.ndarray, weight: float) -> np.ndarray:
     return np.sqrt((wanted + floor) / (seen + floor)).clip(1 / LARGEST_GAIN, LARGEST_GAIN) ** np.float32(weight)
 
 
-def _match_channels(op: Conv, arrays: Tensors, seen: Moments, evidence: Evidence) -> Tensors:
-    mean, variance = _expected(op, arrays, evidence)
+def _match_channels(network: Network, parameters: Arrays, op: Conv, seen: Moments, evidence: Evidence) -> Tensors:
+    mean, variance = _expected(op, network.statistics, evidence)
     gain, centre = (
         _gain(variance, seen.variance, evidence.weight),
         seen.mean + np.float32(evidence.weight) * (mean - seen.mean),
     )
     return {
-        f"{op.output}.weight": op.array(arrays, "weight") * gain[:, None, None, None],
-        f"{op.output}.bias": (op.array(arrays, "bias") - seen.mean) * gain + centre,
+        op.key("weight"): op.array(parameters, "weight") * gain[:, None, None, None],
+        op.key("bias"): (op.array(parameters, "bias") - seen.mean) * gain + centre,
     }
 
 
 def _match_covariance(
-    network: Network, cache: ActivationCache, arrays: Tensors, op: Conv, evidence: Evidence
-) -> Tensors:
-    """Fold into the kernel the smallest linear map that gives its input the covariance of training.
+    network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence
+) -> tuple[np.ndarray, np.ndarray]:
+    """A kernel that holds the smallest linear map to its input's usual covariance, and what is then usual for it.
 
     On the first layer's patches, that is a filter which sharpens blur, smooths noise and corrects colour.
     """
-    if f"{op.output}.covariance" not in arrays or not evidence.balance:
-        return {}
-    first = cache.number == 1
-    wanted, seen = map(_normalised, (op.array(arrays, "covariance"), _covariance(network, cache, arrays, op)))
+    first = cache.layer.input == INPUT
+    wanted, seen = _covariances(network, cache, parameters, op)
     identity, strength = np.eye(len(seen)), evidence.weight * evidence.balance
     noise = first * NOISE_SHARE * max(np.linalg.eigvalsh(seen)[0] - np.linalg.eigvalsh(wanted)[0], 0) * identity
     ridge = RIDGES[not first] * identity
@@ -140,15 +151,11 @@ def _match_covariance(
     transport = inverse_root @ _power(root @ (wanted + ridge) @ root, 0.5) @ inverse_root
     denoising = _power(identity - noise @ np.linalg.inv(seen + ridge), strength)
     change = _power(transport, strength * (1 if first else RECOLOURING)) @ denoising
-    weight = op.array(arrays, "weight")
+    weight = op.array(parameters, "weight")
     recoloured = (weight.reshape(-1, len(change)) @ change.astype(np.float32)).reshape(weight.shape)
     back = _power(transport, -strength)
-    suited = back @ (wanted + ridge) @ back - ridge + strength * noise  # what the new kernel takes as usual
-    return {f"{op.output}.weight": recoloured, f"{op.output}.covariance": suited.astype(np.float32)}
-
-
-def _normalised(covariance: np.ndarray) -> np.ndarray:
-    return covariance.astype(np.float64) / max(float(covariance.diagonal().mean()), 1e-20)
+    suited = back @ (wanted + ridge) @ back - ridge + strength * noise
+    return recoloured, suited.astype(np.float32)
 
 
 def _power(symmetric: np.ndarray, exponent: float) -> np.ndarray:
