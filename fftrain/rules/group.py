@@ -6,6 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ffruntime.base.units import round_up
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS
 from ffruntime.graph.ops.affine import Affine
@@ -43,8 +44,7 @@ class Group(Rule):
         self.head = Head(dict(list(self.shapes.items())[-2:]), self.task.outputs)
 
     def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
-        classes = self.task.outputs
-        return InputNormedBody(replace(spec, width=-(-spec.width // classes) * classes), shape)
+        return InputNormedBody(replace(spec, width=round_up(spec.width, self.task.outputs)), shape)
 
     def readout(self, number: int, shape: Shape) -> Readout:
         return GroupGoodness(self.task.outputs)

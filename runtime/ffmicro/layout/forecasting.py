@@ -8,8 +8,9 @@ import numpy as np
 
 from ffmicro.layout.learning import HEADER_BYTES, TALLY_BYTES
 from ffmicro.layout.schedule import schedule_pass
-from ffmicro.layout.syntax import WORD, round_up
+from ffmicro.layout.syntax import WORD
 from ffmicro.layout.translate import Translator, tensor
+from ffruntime.base.units import round_up
 from ffruntime.forecast import kalman, mixture
 from ffruntime.forecast.layers import Layers
 from ffruntime.graph.network import Network

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ffmicro.layout.schedule import Step, filter_depth, schedule_pass
-from ffmicro.layout.syntax import WORD, round_up
+from ffmicro.layout.syntax import WORD
 from ffmicro.layout.translate import Translator
+from ffruntime.base.units import round_up
 from ffruntime.graph.calibrate import normalised
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.graph.ops.conv import Conv

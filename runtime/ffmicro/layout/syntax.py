@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ffruntime.base.units import round_up
+
 WORD = 4  # bytes in a pointer, and in every field of the kernels' structs, on a 32-bit core
 LINE = 116
 ELEMENTS = {"int8": "int8_t", "uint8": "uint8_t", "int16": "int16_t", "int32": "int32_t", "float32": "float"}
@@ -33,10 +35,6 @@ class Constant:
         brackets = "" if isinstance(self.value, dict) else "[]"
         aligned = " FFM_ALIGNED" if self.type == "int8_t" else ""
         return f"static const {self.type} {self.name}{brackets}{aligned} = {initializer(self.value)};"
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 def prefix_for(name: str) -> str:

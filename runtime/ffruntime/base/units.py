@@ -24,3 +24,8 @@ def show(value: float, units: Mapping[str, float]) -> str:
     unit = max((unit for unit in units if units[unit] <= value), key=units.__getitem__, default=next(iter(units)))
     scaled = value / units[unit]
     return f"{scaled:{'.0f' if scaled >= 100 else '.3g'}}{'' if units is COUNTS else ' '}{unit}"
+
+
+def round_up(size: int, unit: int) -> int:
+    """To a whole number of units."""
+    return -(-size // unit) * unit

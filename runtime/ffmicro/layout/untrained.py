@@ -1,0 +1,53 @@
+"""The most that a network can take on a microcontroller, before it is trained and before any board is named."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ffboards import Board
+from ffmicro.layout.sizes import Footprint, footprint
+from ffruntime.forecast.mixture import rehearse
+from ffruntime.graph.calibrate import calibrate
+from ffruntime.graph.exits import Plan
+from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network
+
+# It has room for every level of learning, and needs the most code: both the fast kernels and arithmetic on floats.
+ANY_CHIP = Board(
+    name="any chip",
+    kind="microcontroller",
+    core="any",
+    ram_bytes=sys.maxsize,
+    flash_bytes=sys.maxsize,
+    dsp=True,
+    fpu=False,
+    erase_bytes=4096,
+    program_bytes=256,
+)
+
+
+def largest_footprint(network: Network, plans: Mapping[str, Plan]) -> Footprint:
+    """For a float network, whichever exits training chooses from `plans`, on a board whose flash has 4 KB sectors."""
+    network = replace(network, modes=fullest_modes(network, plans))
+    # Only the statistics' shapes count, and one blank sample gives those.
+    x, y = np.zeros((1, *network.preprocessing.shape), network.preprocessing.dtype), np.zeros((1, network.task.outputs))
+    statistics = calibrate(network, x).statistics | (rehearse(network, x, y) if network.task.horizon else {})
+    return footprint(replace(network, statistics=statistics), ANY_CHIP)
+
+
+def fullest_modes(network: Network, plans: Mapping[str, Plan]) -> dict[str, Mode]:
+    """Every exit that a mode may have, each summing every readout so far.
+
+    Exits that are alike share their constants. So each mode's get a gain and a number of terms of their own.
+    """
+    modes = {}
+    for index, (name, plan) in enumerate(plans.items()):
+        terms: tuple[str, ...] = ()
+        exits = []
+        for number, layer in enumerate(network.layers, 1):
+            if plan.output in layer.readouts:
+                terms += (layer.readouts[plan.output],)
+                exits.append(Exit(number, terms + terms[-1:] * index, gain=1.0 + index))
+        modes[name] = Mode(plan.labels, tuple(exits if name == EARLY_EXIT else exits[-1:]), error=0.0)
+    return modes
