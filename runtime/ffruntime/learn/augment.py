@@ -30,9 +30,9 @@ def _vary_image(image: np.ndarray, random: Generator) -> np.ndarray:
 def _vary_sound(levels: np.ndarray, random: Generator) -> np.ndarray:  # [bands, frames, 1]
     """Said a little earlier, higher or faster, through another microphone, with some bands and frames hidden."""
     bands, frames, _ = levels.shape
-    middle, step_scale = (frames - 1) / 2, np.exp(random.uniform(-STRETCH, STRETCH))
+    middle, tempo = (frames - 1) / 2, np.exp(random.uniform(-STRETCH, STRETCH))
     levels = _moved(levels, [bands // 32, frames // 8], random)
-    levels = levels.take(np.rint((np.arange(frames) - middle) * step_scale + middle).astype(int), 1, mode="clip")
+    levels = levels.take(np.rint((np.arange(frames) - middle) * tempo + middle).astype(int), 1, mode="clip")
     response = random.normal(0, TILT) * np.linspace(-1, 1, bands) + random.normal(0, LEVEL)
     levels = np.maximum(levels + (levels > FLOOR) * response.astype(np.float32)[:, None, None], 0)
     for lines in levels, levels.swapaxes(0, 1):

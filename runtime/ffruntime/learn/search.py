@@ -127,9 +127,8 @@ class Search:
             return deep if gains[deep] > much and evaluations[best].gain_over(evaluations[deep], 2) <= 0 else best
 
         # On mistakes alone, any change looks like a gain.
-        step_scales = (
-            STEP_SCALES[-1:] if guards.only_mistakes(self.shift.before) and not self.options.force else STEP_SCALES
-        )
+        damped = guards.only_mistakes(self.shift.before) and not self.options.force
+        step_scales = STEP_SCALES[-1:] if damped else STEP_SCALES
         best = best_with([Recipe(level, step_scale) for level in fits.levels for step_scale in step_scales])
         if best.step_scale == 1 and gains[best] > much:  # there is much to learn, and perhaps more
             best = best_with([Recipe(best.level, LONG_STEP_SCALE)])

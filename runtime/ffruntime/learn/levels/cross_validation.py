@@ -19,9 +19,7 @@ from ffruntime.learn.samples import FOLDS, UpdateSamples
 
 class Recipe(NamedTuple):
     level: str
-    step_scale: (
-        float  # below 1, only that share of the way to the trained weights is taken; above, the steps are longer
-    )
+    step_scale: float  # below 1, that share of the way to the trained weights; above, longer steps
 
 
 class CrossValidation:

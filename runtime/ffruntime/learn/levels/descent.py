@@ -65,8 +65,8 @@ def train_layer(
     network: Network, cache: ActivationCache, targets: Targets, rows: np.ndarray, rate_scale: float
 ) -> Network:
     trainer, roles = LayerTrainer(network, cache.number), CONTRASTED if network.takes_labels else NEUTRAL
-    for batch, step_scale in _schedule(rows, cache.context.batch(LAYERS, cache.number)):
-        trainer.step(cache.feeds(network, batch, roles), targets[batch], rate_scale * LAYER_RATE * step_scale)
+    for batch, share in _schedule(rows, cache.context.batch(LAYERS, cache.number)):
+        trainer.step(cache.feeds(network, batch, roles), targets[batch], rate_scale * LAYER_RATE * share)
     return with_layer(
         network, cache.layer, trainer.parameters, seen_ranges(network, cache, trainer.parameters, most=100)
     )
@@ -104,17 +104,15 @@ def train_readouts(
         # Steps are taken as if the features were standardised, or a few large ones would take up every step.
         scales = {op: _standardising(cache.features[op], rows) for op in learners}
         norms = {op: _norm(op.array(parameters, "weight") * deviation) for op, (_, deviation) in scales.items()}
-        for batch, step_scale in _schedule(rows, min(cache.context.batch(READOUT, readouts[op]) for op in terms)):
+        for batch, share in _schedule(rows, min(cache.context.batch(READOUT, readouts[op]) for op in terms)):
             features = {op: cache.features[op][batch] for op in terms}
             total = np.sum([op.apply([x], parameters) for op, x in features.items()], axis=0)
             gradient = targets[batch].gradient(total * np.float32(stop.gain))
             for op, (mean, deviation) in scales.items():
                 of_weight = gradient.T @ ((features[op] - mean) / deviation)
-                factor = rate_scale * READOUT_RATE * step_scale * norms[op] / (_norm(of_weight) + 1e-12)
+                factor = rate_scale * READOUT_RATE * share * norms[op] / (_norm(of_weight) + 1e-12)
                 of_weight *= factor / deviation
-                of_bias = (
-                    BIAS_RATES[network.task.classifies] * step_scale / (stop.gain * len(scales)) * gradient.sum(axis=0)
-                )
+                of_bias = BIAS_RATES[network.task.classifies] * share / (stop.gain * len(scales)) * gradient.sum(axis=0)
                 _descend(parameters, op, of_weight, of_bias - of_weight @ mean, 1.0)
     return replace(network, parameters=parameters)
 
