@@ -13,6 +13,7 @@ from ffruntime.engines import choose_engine
 from ffruntime.engines.cascade import Cascade, open_cascade
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import ONE_PASS, check_mode
+from ffruntime.inputs.preprocess import check_color
 
 if TYPE_CHECKING:
     from ffruntime.bundle.store import Update
@@ -42,8 +43,7 @@ class Model:
         min_confidence: float = 0.0,
         state: Union[str, Path, None] = None,
     ) -> None:
-        if color not in ("rgb", "bgr"):
-            raise OptionError(f"There is no color order {color!r}. Use 'rgb', or 'bgr' for OpenCV frames.")
+        check_color(color)
         if threads < 1 or not 0 <= min_confidence <= 1:
             raise OptionError("Give at least 1 thread, and a minimum confidence from 0 to 1.")
         self.mode, self.threads, self.color, self.min_confidence = mode, threads, color, min_confidence

@@ -60,8 +60,7 @@ class Preprocessing:
             image = self.kind == "image"
             if raw.dtype is UINT8 if image else raw.dtype is FLOAT32 and math.isfinite(np.vdot(raw, raw)):
                 return np.ascontiguousarray(raw)
-        if color not in ("rgb", "bgr"):
-            raise OptionError(f"There is no color order {color!r}. Use 'rgb', or 'bgr' for OpenCV frames.")
+        check_color(color)
         if self.kind == "image":
             if hasattr(raw, "getexif"):
                 raw, color = pixels.from_pillow(raw), "rgb"
@@ -114,6 +113,11 @@ class Preprocessing:
         if values.dtype.itemsize > 4 and np.abs(values).max() > np.finfo(np.float32).max:
             raise DataError("The sample holds a number too large for float32. Check the sensor, or rescale it.")
         return np.ascontiguousarray(values, np.float32)
+
+
+def check_color(color: str) -> None:
+    if color not in ("rgb", "bgr"):
+        raise OptionError(f"There is no color order {color!r}. Use 'rgb', or 'bgr' for OpenCV frames.")
 
 
 def one_hot(column: str, cell: str, categories: tuple[str, ...]) -> list[float]:
