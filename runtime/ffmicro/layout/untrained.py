@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from ffboards import Board
-from ffmicro.layout.sizes import Footprint, footprint
+from ffmicro.layout.schedule import Schedule
+from ffmicro.layout.sizes import Footprint, fit
 from ffruntime.forecast.mixture import rehearse
 from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network
+from ffruntime.graph.quantize import quantize
 
 # It has room for every level of learning, and needs the most code: both the fast kernels and arithmetic on floats.
 ANY_CHIP = Board(
@@ -25,6 +27,7 @@ ANY_CHIP = Board(
     erase_bytes=4096,
     program_bytes=256,
 )
+PACKING_ALLOWANCE = 1.2  # fewer exits need fewer tensors, but those may happen to pack less tightly into the arena
 
 
 def largest_footprint(network: Network, plans: Mapping[str, Plan]) -> Footprint:
@@ -32,8 +35,11 @@ def largest_footprint(network: Network, plans: Mapping[str, Plan]) -> Footprint:
     network = replace(network, modes=fullest_modes(network, plans))
     # Only the statistics' shapes count, and one blank sample gives those.
     x, y = np.zeros((1, *network.preprocessing.shape), network.preprocessing.dtype), np.zeros((1, network.task.outputs))
-    statistics = calibrate(network, x).statistics | (rehearse(network, x, y) if network.task.horizon else {})
-    return footprint(replace(network, statistics=statistics), ANY_CHIP)
+    ranges, statistics = calibrate(network, x)
+    network = replace(network, statistics=statistics | (rehearse(network, x, y) if network.task.horizon else {}))
+    source, sizes = fit(quantize(network, dict.fromkeys(ranges, (-1.0, 1.0))), ANY_CHIP)
+    arena = max(sizes.arena_bytes, *map(_peak_with_all_rows, source.schedules.values()))
+    return replace(sizes, arena_bytes=round(arena * PACKING_ALLOWANCE))
 
 
 def fullest_modes(network: Network, plans: Mapping[str, Plan]) -> dict[str, Mode]:
@@ -51,3 +57,12 @@ def fullest_modes(network: Network, plans: Mapping[str, Plan]) -> dict[str, Mode
                 exits.append(Exit(number, terms + terms[-1:] * index, gain=1.0 + index))
         modes[name] = Mode(plan.labels, tuple(exits if name == EARLY_EXIT else exits[-1:]), error=0.0)
     return modes
+
+
+def _peak_with_all_rows(schedule: Schedule) -> int:
+    """An exit keeps a row per label until the next one. With exits left out, any two of those can meet."""
+    buffers = [buffer for step in schedule.steps for buffer in (step.output, step.scratch) if buffer]
+    return max(
+        sum(buffer.size for buffer in buffers if buffer.stride or buffer.first <= time <= buffer.last)
+        for time in range(len(schedule.steps))
+    )
