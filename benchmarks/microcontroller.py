@@ -22,7 +22,7 @@ from ffruntime.forecast.online import Online
 from fftrain.checkpoint import read_checkpoint
 
 ROOT = Path(__file__).parent.parent
-sys.path.append(str(ROOT / "tests"))  # the tests' harness builds and drives the C
+sys.path.append(str(ROOT / "tests/support"))  # the tests' harness builds and drives the C
 
 from c_arm import CORES, emulated_scores, labels_from_qemu, sources  # noqa: E402
 from c_host import Builder  # noqa: E402

@@ -114,17 +114,19 @@ class Machine:
         return self._core.reg_read(arm.UC_ARM_REG_R0)
 
     def trace(self, function: str, *arguments: int, watch: Collection[str] = ()) -> list[Stretch]:
-        """Call a function, and count. A new stretch begins whenever one of the functions in `watch` is entered."""
+        """Call a function, and count. A new stretch begins at each function in `watch`, unless another one calls it."""
         entries = {self.addresses[name] & ~1: name for name in watch}
         stretches: list[Stretch] = []
         lengths: dict[tuple[int, int], int] = {}
-        current, count = function, 0
+        current, count, caller = function, 0, None
 
         def on_block(core: unicorn.Uc, address: int, size: int, _: None) -> None:
-            nonlocal current, count
-            if address in entries:
+            nonlocal current, count, caller
+            if address == caller:
+                caller = None
+            if address in entries and caller is None:
                 stretches.append(Stretch(current, count, self._stack_used(core.reg_read(arm.UC_ARM_REG_SP))))
-                current, count = entries[address], 0
+                current, count, caller = entries[address], 0, core.reg_read(arm.UC_ARM_REG_LR) & ~1
             if (address, size) not in lengths:
                 lengths[address, size] = _thumb_instructions(self.read(address, size))
             count += lengths[address, size]

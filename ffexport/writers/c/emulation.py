@@ -13,7 +13,7 @@ from ffmicro.layout.sizes import HANDLE_BYTES
 from ffmicro.layout.source import INFERENCE
 from ffruntime.errors import FFError, OptionError
 from ffruntime.graph.exits import NEVER
-from ffruntime.graph.network import MODES, ONE_PASS, Network
+from ffruntime.graph.network import MODES, ONE_PASS, SCORES, Network
 
 PREFIX = "ff_model"
 
@@ -74,12 +74,12 @@ def emulate(network: Network, board: Board) -> Emulation:
     instructions, runs = {}, {}
     for mode, schedule in source.schedules.items():
         calls = schedule.calls()
-        kernels = {f"{PREFIX}_ffm_{step.op.kind}" for step in calls}
+        kernels = {f"{PREFIX}_ffm_{step.kernel.name}" for step in calls}
         entry, *stretches = machine.trace(f"{PREFIX}_predict", model, given, MODES.index(mode), result, watch=kernels)
         runs[mode] = list(zip(calls, stretches, strict=True))
         totals = accumulate(stretch.instructions for stretch in stretches)
         to_exit = [
-            entry.instructions + total for step, total in zip(calls, totals, strict=True) if step.op.output == "scores"
+            entry.instructions + total for step, total in zip(calls, totals, strict=True) if step.op.output == SCORES
         ]
         instructions[mode] = round(np.average(to_exit, weights=[stop.share for stop in network.modes[mode].exits]))
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
-import numpy as np
 
 import ffmicro
 from ffboards import Board
@@ -15,7 +14,6 @@ from ffmicro.layout.source import Source
 from ffmicro.layout.syntax import initializer, prefix_for, string
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import Network
-from ffruntime.graph.ops.conv import LARGEST_BIAS, Conv
 from ffruntime.inputs.sound import LOWEST_HZ
 
 TEMPLATES = jinja2.Environment(
@@ -47,11 +45,6 @@ def write_library(network: Network, board: Board, name: str, model_id: str) -> d
 def checked_source(network: Network, board: Board) -> tuple[Source, Footprint]:
     if network.precision == "float":
         raise OptionError("The C library computes in int8, and this model is float. Leave out --precision float.")
-    for op in network.ops:
-        if isinstance(op, Conv):
-            weight = np.abs(op.array(network.parameters, "weight"), dtype=np.int64)
-            if 255 * weight.sum(axis=(1, 2, 3)).max() + 2 * LARGEST_BIAS >= 2**31:
-                raise OptionError(f"{op.output} sums {weight[0].size:,} inputs, too many for 32 bits. Pool before it.")
     return fit(network, board)
 
 

@@ -71,6 +71,32 @@ void ffm_affine(const ffm_affine_op *op, const void *input, void *output) {
     }
 }
 
+void ffm_gate(const ffm_gate_op *op, const void *input, const void *factors, void *output) {
+    const int32_t size = ffm_size(&op->input), channels = op->input.channels;
+    for (int32_t c = 0; c < channels; c++) {
+        const float factor = ffm_get(&op->factors, factors, c);
+        for (int32_t i = c; i < size; i += channels) put(&op->output, output, i, ffm_get(&op->input, input, i) * factor);
+    }
+}
+
+/* Whole numbers are summed as such, which gives the same in any order. */
+void ffm_mean(const ffm_plain_op *op, const void *input, void *output) {
+    const ffm_tensor *in = &op->input;
+    const int32_t channels = in->channels, area = in->height * in->width;
+    for (int32_t c = 0; c < channels; c++) {
+        int32_t steps = -area * in->zero, i = (area - 1) * channels + c;
+        float sum = 0.0f;
+        if (in->type == FFM_INT8) {
+            for (; i >= 0; i -= channels) steps += ((const int8_t *)input)[i];
+        } else if (in->type == FFM_UINT8) {
+            for (; i >= 0; i -= channels) steps += ((const uint8_t *)input)[i];
+        } else {
+            for (; i >= 0; i -= channels) sum += ((const float *)input)[i];
+        }
+        put(&op->output, output, c, (in->type == FFM_FLOAT ? sum : (float)steps) * (in->scale / (float)area));
+    }
+}
+
 void ffm_normalize(const ffm_normalize_op *op, const void *input, void *output) {
     const ffm_pair sides = {op->input.height, op->input.width};
     const float root = sqrtf(mean_square(&op->input, input, 0, sides, op->input.channels) + NORM_EPSILON);

@@ -35,12 +35,34 @@ typedef struct {
 typedef struct {
     ffm_tensor input, output;
     ffm_pair kernel, padding, stride, pool;
-    int32_t depth;         /* weights per filter, padded with zeros to a multiple of 8 */
-    int32_t lowest;        /* the output's zero under a ReLU, or else -128 */
-    const int8_t *weights; /* [pairs of filters][depth][2] */
+    int32_t depth;           /* weights per filter; without groups, padded with zeros to a multiple of 8 */
+    int16_t lowest, highest; /* what a ReLU or ReLU6 leaves of int8 */
+    const int8_t *weights;   /* [pairs of filters][depth][2]; with groups, [depth][filters] */
     const ffm_channel *channels;
     int32_t learned, learned_weights; /* where the state holds their replacements, once there are any; 0 if nowhere */
 } ffm_conv_op;
+
+/* The output is the inputs' steps from zero, each times its multiplier, over 2^shift, with halves rounded up. */
+typedef struct {
+    ffm_tensor input, output, other;
+    int32_t multipliers[2], shift, lowest, highest;
+} ffm_add_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    ffm_pair kernel, padding, stride;
+    int32_t average; /* or else the maximum */
+} ffm_pool_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    int32_t period;      /* the number of tables, which take turns along the input */
+    const int8_t *table; /* [period][the input's byte] */
+} ffm_lookup_op;
+
+typedef struct {
+    ffm_tensor input, output, factors;
+} ffm_gate_op;
 
 typedef struct {
     ffm_tensor input, output;
@@ -99,8 +121,18 @@ typedef struct ffm_watch {
     void (*on_sums)(const struct ffm_watch *watch, const int32_t *sums);
 } ffm_watch;
 
-/* `scratch` holds 4 * depth bytes, and 12 for each filter, with their number rounded up to an even one. */
+/* Each one's file says what it needs as `scratch`, and which convolutions it takes. */
 void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *output, void *scratch);
+void ffm_conv_tiled(ffm_model *model, const ffm_conv_op *op, const void *input, void *output, void *scratch);
+void ffm_conv_grouped(ffm_model *model, const ffm_conv_op *op, const void *input, void *output, void *scratch);
+void ffm_conv_depthwise(ffm_model *model, const ffm_conv_op *op, const void *input, void *output, void *scratch);
+
+void ffm_add(const ffm_add_op *op, const void *input, const void *other, void *output);
+void ffm_pool(const ffm_pool_op *op, const void *input, void *output);
+void ffm_lookup(const ffm_lookup_op *op, const void *input, void *output);
+
+void ffm_gate(const ffm_gate_op *op, const void *input, const void *factors, void *output);
+void ffm_mean(const ffm_plain_op *op, const void *input, void *output);
 void ffm_add_label(const ffm_add_label_op *op, const void *input, void *output, int32_t label);
 void ffm_affine(const ffm_affine_op *op, const void *input, void *output);
 void ffm_normalize(const ffm_normalize_op *op, const void *input, void *output);
@@ -114,6 +146,14 @@ void ffm_softmax(const ffm_plain_op *op, const void *input, void *output);
 float ffm_get(const ffm_tensor *tensor, const void *data, int32_t i);
 
 static inline int32_t ffm_size(const ffm_tensor *tensor) { return tensor->height * tensor->width * tensor->channels; }
+
+static inline int32_t ffm_clip(int32_t value, int32_t low, int32_t high) {
+    return value < low ? low : value > high ? high : value;
+}
+
+/* Flipping the top bit turns an int8 into its value plus 128, so pixels and activations share their loops:
+ * `(byte ^ flip) - (zero + flip)` is an element's steps from zero. */
+static inline int32_t ffm_flip(const ffm_tensor *tensor) { return tensor->type == FFM_INT8 ? 128 : 0; }
 
 static inline ffm_header *ffm_header_of(const ffm_model *model) { return (void *)model->state; }
 

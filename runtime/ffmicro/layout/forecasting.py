@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ffmicro.layout.learning import HEADER_BYTES, TALLY_BYTES
+from ffmicro.layout.operations import tensor
 from ffmicro.layout.schedule import schedule_pass
 from ffmicro.layout.syntax import WORD, round_up
-from ffmicro.layout.translate import Translator, tensor
+from ffmicro.layout.translate import Translator
 from ffruntime.forecast import kalman, mixture
 from ffruntime.forecast.layers import Layers
 from ffruntime.graph.network import Network

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ffmicro.layout.schedule import Step, filter_depth, schedule_pass
+from ffmicro.layout.operations import filter_depth
+from ffmicro.layout.schedule import Step, schedule_pass
 from ffmicro.layout.syntax import WORD, round_up
 from ffmicro.layout.translate import Translator
 from ffruntime.graph.calibrate import normalised

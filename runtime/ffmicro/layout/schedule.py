@@ -1,17 +1,14 @@
 """The order in which a program calls the kernels, and where each tensor lies in the arena meanwhile."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from ffmicro.layout.operations import Kernel, Place, kernel_for
 from ffmicro.layout.syntax import WORD, round_up
 from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, Exit, Graph, Network
 from ffruntime.graph.ops import Operation
-from ffruntime.graph.ops.conv import Conv
-from ffruntime.graph.tensors import Arrays
 
 ONCE_BEFORE, PER_LABEL, ONCE_AFTER = range(3)
-DEPTH_UNIT = 8  # weights that the convolution's inner loop takes from a filter at a time
 
 
 @dataclass(eq=False)
@@ -28,6 +25,7 @@ class Buffer:
 @dataclass(frozen=True)
 class Step:
     op: Operation
+    kernel: Kernel
     graph: Graph
     layer: int
     inputs: tuple[Buffer | None, ...]  # None is the caller's sample
@@ -46,7 +44,7 @@ class Segment:
 class Schedule:
     def __init__(self, network: Network, graphs: Sequence[Graph], exits: Sequence[Exit], keep: Collection[str] = ()):
         """The tensors in `keep` are still there when the program ends."""
-        self.labels = network.task.outputs
+        self.network, self.labels = network, network.task.outputs
         self.segments: list[Segment] = []
         self.steps: list[Step] = []
         self.tensors: dict[str, Buffer] = {}
@@ -89,9 +87,11 @@ class Schedule:
                 output = self._buffer(size, start, end, stride=size // self.labels)
             else:
                 output = self._buffer(size // self.labels, now, now)
-            scratch = self._buffer(_scratch_bytes(op, graph), now, now) if isinstance(op, Conv) else None
+            layer = self._layers.get(op.output, stop.layer)
+            kernel = kernel_for(op, Place(self.network, graph, layer))
+            scratch = self._buffer(kernel.scratch_bytes, now, now) if kernel.scratch_bytes else None
             self.tensors[op.output] = output
-            self.steps.append(Step(op, graph, self._layers.get(op.output, stop.layer), inputs, output, scratch))
+            self.steps.append(Step(op, kernel, graph, layer, inputs, output, scratch))
             self.segments[-1].phases[phases[op]].append(self.steps[-1])
 
     def _buffer(self, size: int, first: int, last: int, stride: int = 0) -> Buffer:
@@ -109,14 +109,6 @@ def schedule_pass(network: Network, keep: Sequence[str], also: Sequence[str] = (
     needed = network.graph([*keep, *also], one_pass.labels).ops
     graph = replace(one_pass, ops=(*needed, *(op for op in one_pass.ops if op not in needed)))
     return Schedule(network, [graph], network.modes[ONE_PASS].exits, keep)
-
-
-def filter_depth(op: Conv, arrays: Arrays) -> int:
-    return round_up(math.prod(op.array(arrays, "weight").shape[1:]), DEPTH_UNIT)
-
-
-def _scratch_bytes(op: Conv, graph: Graph) -> int:
-    return 4 * filter_depth(op, graph.parameters) + 12 * round_up(graph.extents[op.output].shape[-1], 2)
 
 
 def _phases(graph: Graph) -> dict[Operation, int]:

@@ -9,9 +9,10 @@ import numpy as np
 from ffboards import Board
 from ffmicro.layout.forecasting import STREAM, Forecasting
 from ffmicro.layout.learning import Learning
+from ffmicro.layout.operations import tensor
 from ffmicro.layout.schedule import schedule_mode
 from ffmicro.layout.syntax import Constant, round_up, string, utf8
-from ffmicro.layout.translate import Translator, tensor
+from ffmicro.layout.translate import Translator
 from ffruntime.graph.network import INPUT, MODES, Network
 from ffruntime.learn.memory import READOUT, STATS, can_learn
 
@@ -29,7 +30,7 @@ class Source:
         self.learning = (
             learner(network, self.arena_bytes[INFERENCE], board.program_bytes) if learner and learns else None
         )
-        translator = Translator(self.learning.offsets if self.learning else {})
+        translator = Translator(self.learning.offsets if isinstance(self.learning, Learning) else {})
         if self.learning:
             self.programs["learning_pass"] = self.learning.schedule
             self.arena_bytes |= self.learning.arena_bytes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-WORD = 4  # bytes in a pointer, and in every field of the kernels' structs, on a 32-bit core
+WORD = 4  # bytes in a pointer, and in any field of the kernels' structs but an np.int16, on a 32-bit core
 LINE = 116
 ELEMENTS = {"int8": "int8_t", "uint8": "uint8_t", "int16": "int16_t", "int32": "int32_t", "float32": "float"}
 
@@ -79,7 +79,7 @@ def _block(items: list[str], nested: bool) -> str:
 
 
 def _size(value: Value) -> int:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.int16):
         return value.nbytes
     if isinstance(value, dict | list):
         return sum(map(_size, value.values() if isinstance(value, dict) else value))

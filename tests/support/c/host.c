@@ -17,11 +17,20 @@ static void add(const void *data, size_t bytes) {
 static inline void trace(const ffm_tensor *tensor, const void *data) {
     if (tracing && tensor->type == FFM_INT8) add(data, (size_t)ffm_size(tensor));
 }
-#define ff_model_ffm_conv(m, op, in, out, spare) (ff_model_ffm_conv(m, op, in, out, spare), trace(&(op)->output, out))
-#define ff_model_ffm_linear(m, op, in, out) (ff_model_ffm_linear(m, op, in, out), trace(&(op)->output, out))
-#define ff_model_ffm_add_label(op, in, out, row) (ff_model_ffm_add_label(op, in, out, row), trace(&(op)->output, out))
-#define ff_model_ffm_affine(op, in, out) (ff_model_ffm_affine(op, in, out), trace(&(op)->output, out))
-#define ff_model_ffm_normalize(op, in, out) (ff_model_ffm_normalize(op, in, out), trace(&(op)->output, out))
+#define TRACED(call, op, out) (call, trace(&(op)->output, out))
+#define ff_model_ffm_conv(m, op, in, out, s) TRACED(ff_model_ffm_conv(m, op, in, out, s), op, out)
+#define ff_model_ffm_conv_tiled(m, op, in, out, s) TRACED(ff_model_ffm_conv_tiled(m, op, in, out, s), op, out)
+#define ff_model_ffm_conv_grouped(m, op, in, out, s) TRACED(ff_model_ffm_conv_grouped(m, op, in, out, s), op, out)
+#define ff_model_ffm_conv_depthwise(m, op, in, out, s) TRACED(ff_model_ffm_conv_depthwise(m, op, in, out, s), op, out)
+#define ff_model_ffm_linear(m, op, in, out) TRACED(ff_model_ffm_linear(m, op, in, out), op, out)
+#define ff_model_ffm_add_label(op, in, out, row) TRACED(ff_model_ffm_add_label(op, in, out, row), op, out)
+#define ff_model_ffm_add(op, in, other, out) TRACED(ff_model_ffm_add(op, in, other, out), op, out)
+#define ff_model_ffm_gate(op, in, factors, out) TRACED(ff_model_ffm_gate(op, in, factors, out), op, out)
+#define ff_model_ffm_pool(op, in, out) TRACED(ff_model_ffm_pool(op, in, out), op, out)
+#define ff_model_ffm_lookup(op, in, out) TRACED(ff_model_ffm_lookup(op, in, out), op, out)
+#define ff_model_ffm_mean(op, in, out) TRACED(ff_model_ffm_mean(op, in, out), op, out)
+#define ff_model_ffm_affine(op, in, out) TRACED(ff_model_ffm_affine(op, in, out), op, out)
+#define ff_model_ffm_normalize(op, in, out) TRACED(ff_model_ffm_normalize(op, in, out), op, out)
 #include "ff_model.c"
 
 static ffm_model model;
