@@ -7,8 +7,9 @@ import numpy as np
 
 from ffmicro.layout.operations import filter_depth
 from ffmicro.layout.schedule import Step, schedule_pass
-from ffmicro.layout.syntax import WORD, round_up
+from ffmicro.layout.syntax import WORD
 from ffmicro.layout.translate import Translator
+from ffruntime.base.units import round_up
 from ffruntime.graph.calibrate import normalised
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.graph.ops.conv import Conv

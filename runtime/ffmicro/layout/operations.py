@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ffmicro.layout.syntax import WORD, Value, round_up
+from ffmicro.layout.syntax import WORD, Value
+from ffruntime.base.units import round_up
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import INPUT, Graph, Network
 from ffruntime.graph.ops import Operation
