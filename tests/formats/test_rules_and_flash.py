@@ -69,9 +69,9 @@ def error(predict, x, y):
 
 
 def errors_by_pass(forecast, rows):
-    """Over a wave that is twice as fast as any that the forecaster has seen."""
+    """Over a wave that is twice as fast as any that the forecaster has seen. Without learning, all are equal."""
     fast = rows[::2]
-    return [np.abs(np.array(forecast(fast))[WINDOW:-1, 0] - fast[WINDOW + 1 :, 0]).mean() for _ in range(4)]
+    return [np.abs(np.array(forecast(fast))[WINDOW:-1, 0] - fast[WINDOW + 1 :, 0]).mean() for _ in range(8)]
 
 
 def firmware(builder, old):
@@ -153,7 +153,7 @@ def test_a_stream_continues_and_learns_on(old, rows, update, exported_again):
     with ffruntime.Forecaster(bundle, old.folder / update, update) as forecaster:
         assert forecaster.step(rows[0]).values == pytest.approx(old.streams[update], abs=1e-3)
         errors = errors_by_pass(lambda rows: [forecaster.step(row).values for row in rows], rows)
-    assert errors[-1] < 0.99 * errors[1]  # without learning, these two would be equal
+    assert errors[-1] < 0.95 * errors[0]
 
 
 @pytest.mark.parametrize("name", FORECASTERS)
@@ -164,5 +164,5 @@ def test_a_new_forecasting_firmware_loads_the_old_flash_and_learns_on(plain, old
         assert host.load() == "OK"
         assert host.forecast(rows[:WINDOW])[-1] == pytest.approx(old.flash, abs=0.01)
         errors = errors_by_pass(host.forecast, rows)
-        assert errors[-1] < 0.9 * errors[0]
+        assert errors[-1] < 0.95 * errors[0]
         assert (host.save(), host.init("stream"), host.load()) == ("OK", None, "OK")

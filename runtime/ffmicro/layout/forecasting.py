@@ -47,7 +47,11 @@ class Filter:
 
 
 class Forecasting:
-    """The arena is the program's tensors, the window and the open forecasts, then the state. See ffmicro/stream.h."""
+    """The arena is the program's tensors, the window and the open forecasts, then the state. See forecast/stream.h.
+
+    A saved state is known by a hash of `offsets`, which count from the arena's start. So a model's older states load
+    only while its tensors and the tally take as many bytes as they did.
+    """
 
     kind = STREAM
 

@@ -1,4 +1,4 @@
-"""What a network learns on a chip, and where that lies in the arena. ffmicro/learning.h has the matching structs."""
+"""What a network learns on a chip, and where that lies in the arena. learn/learning.h has the matching structs."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from ffmicro.layout.syntax import WORD
 from ffmicro.layout.translate import Translator
 from ffruntime.base.units import round_up
 from ffruntime.graph.calibrate import normalised
-from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.graph.network import INPUT, ONE_PASS, Network
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.linear import Linear
 from ffruntime.learn.checks import guards
@@ -21,7 +21,7 @@ from ffruntime.learn.memory import READOUT, STATS
 
 HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES, MOMENTS_BYTES = 32, 36, 12, 8
 # Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.
-RECOLOURED_BYTES, WIDEST_COVARIANCE = 6144, 32
+TRANSFORMED_BYTES, WIDEST_COVARIANCE = 6144, 32
 
 
 class Learning:
@@ -36,7 +36,8 @@ class Learning:
         self.network, self._unit = network, math.lcm(program_bytes, WORD)
         terms = {term for mode in network.modes.values() for stop in mode.exits for term in stop.terms}
         # A regressor's answer may lie in the very shift that `stats` would take out.
-        self.convs = [op for op in network.graph(terms).ops if isinstance(op, Conv) and network.task.classifies]
+        used = network.graph(terms).ops if network.task.classifies else ()
+        self.convs = [op for layer in network.layers for op in layer.convolutions if op in used]
         self.readouts = {op: number for op, number in readouts_of(network).items() if self._step_scale(op, number)}
         keep = [name for op in self.readouts for name in (op.inputs[0], op.output)]
         self.schedule = schedule_pass(network, keep, [op.output for op in self.convs])
@@ -91,29 +92,35 @@ class Learning:
         moments = np.column_stack([op.array(arrays, "mean") / unit, op.array(arrays, "variance") / unit**2]).tolist()
         stages = [["NULL", translator.define(f"{op.output}.moments", "ffm_moments", moments, step.layer)]]
         if op in self.covariances:
-            covariance, first = normalised(self.covariances[op]), step.layer == 1
-            size, ridge, (_, *kernel, channels) = len(covariance), stats.RIDGES[not first], self._weight(op).shape
-            colour = {
-                "patch": kernel if size > channels else [1, 1],
-                "n": size,
-                "covariance": translator.array(
-                    step, "covariance", (covariance + ridge * np.eye(size)).astype(np.float32)
-                ),
-                "ridge": ridge,
-                "floor": np.linalg.eigvalsh(covariance)[0],
-                "noise_share": stats.NOISE_SHARE * first,
-                "strength": 1.0 if first else stats.RECOLOURING,
-            }
-            stages.insert(0, ["&" + translator.define(f"{op.output}.colour", "ffm_colour", colour, step.layer), "NULL"])
+            fields = self._covariance(translator, step, op)
+            covariance = translator.define(op.key("covariance"), "ffm_covariance", fields, step.layer)
+            stages.insert(0, [f"&{covariance}", "NULL"])
         return [[translator.describe(step), *stage] for stage in stages]
 
+    def _covariance(self, translator: Translator, step: Step, op: Conv) -> dict[str, Any]:
+        """The fields of an ffm_covariance."""
+        matrix, first = normalised(self.covariances[op]), self.network.layers[step.layer - 1].input == INPUT
+        size, ridge, (_, *kernel, channels) = len(matrix), stats.RIDGES[not first], self._weight(op).shape
+        return {
+            "patch": kernel if size > channels else [1, 1],
+            "n": size,
+            "matrix": translator.array(step, "covariance_matrix", (matrix + ridge * np.eye(size)).astype(np.float32)),
+            "ridge": ridge,
+            "floor": np.linalg.eigvalsh(matrix)[0],
+            "noise_share": stats.NOISE_SHARE * first,
+            "strength": 1.0 if first else stats.RECOLOURING,
+        }
+
     def _choose_covariances(self) -> dict[Conv, np.ndarray]:
-        """Of whole patches where those are small, or else of the channels, which are a corner of the same matrix."""
+        """Of whole patches where those are small, or else of the channels, which are a corner of the same matrix.
+
+        The map mixes channels, so a filter that sees only its group's cannot hold it.
+        """
         chosen: dict[Conv, np.ndarray] = {}
-        for op in self.convs:
+        for op in (op for op in self.convs if op.groups == 1):
             matrix, channels = self.network.statistics.get(op.key("covariance"), ()), self._weight(op).shape[-1]
             size = len(matrix) if len(matrix) <= WIDEST_COVARIANCE else channels
-            if 1 < size <= WIDEST_COVARIANCE and sum(map(self._weight_bytes, [*chosen, op])) <= RECOLOURED_BYTES:
+            if 1 < size <= WIDEST_COVARIANCE and sum(map(self._weight_bytes, [*chosen, op])) <= TRANSFORMED_BYTES:
                 chosen[op] = np.asarray(matrix)[:size, :size]
         return chosen
 
@@ -137,8 +144,8 @@ class Learning:
     def _scratch_bytes(self) -> int:
         """For the hungriest stage of `stats`."""
         moments = [MOMENTS_BYTES * len(self._weight(op)) for op in self.convs]
-        colours = [WORD * (3 * m.size + 5 * len(m) + self._weight(op)[0].size) for op, m in self.covariances.items()]
-        return max(moments + colours, default=0)
+        matrices = [WORD * (3 * m.size + 5 * len(m) + self._weight(op)[0].size) for op, m in self.covariances.items()]
+        return max(moments + matrices, default=0)
 
     def _is_alone(self, number: int) -> bool:
         """A layer's readout learns by itself, unless the layer's loss is on goodness: then it is a term of the head."""

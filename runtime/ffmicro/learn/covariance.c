@@ -18,10 +18,10 @@ static parts parts_of(float *scratch, int32_t n) {
                    rest + 2 * n, rest + 3 * n,    rest + 4 * n,        rest + 5 * n};
 }
 
-void ffm_measure_colour(const ffm_stage *stage, const void *input, float *scratch, int32_t *count) {
+void ffm_measure_covariance(const ffm_stage *stage, const void *input, float *scratch, int32_t *count) {
     const ffm_tensor *in = &stage->op->input;
-    const ffm_pair patch = stage->colour->patch;
-    const int32_t n = stage->colour->n, run = patch.x * in->channels;
+    const ffm_pair patch = stage->covariance->patch;
+    const int32_t n = stage->covariance->n, run = patch.x * in->channels;
     const parts s = parts_of(scratch, n);
     for (int32_t y = 0; y + patch.y <= in->height; y++) {
         for (int32_t x = 0; x + patch.x <= in->width; x++) {
@@ -80,55 +80,54 @@ static void apply(const float *matrix, int form, const float *from, float *to, i
 }
 
 /* From here on, all is in the basis of S's eigenvectors, where its roots are diagonal. */
-static void solve(const ffm_colour *colour, const parts *s) {
-    const int32_t n = colour->n;
+void ffm_solve_covariance(const ffm_stage *stage, float *scratch) {
+    const ffm_covariance *trained = stage->covariance;
+    const int32_t n = trained->n;
+    const parts s = parts_of(scratch, n);
     float total = 1e-20f, floor = (float)n;
-    for (int32_t i = 0; i < n; i++) total += s->matrix[i * n + i];
-    for (int32_t i = 0; i < n * n; i++) s->matrix[i] = s->matrix[i] / total * (float)n;
-    diagonalise(s->matrix, s->outer, n);
-    for (int32_t i = 0; i < n; i++) floor = ffm_clamp(s->matrix[i * n + i], 0.0f, floor);
-    const float noise = colour->noise_share * ffm_clamp(floor - colour->floor, 0.0f, floor);
+    for (int32_t i = 0; i < n; i++) total += s.matrix[i * n + i];
+    for (int32_t i = 0; i < n * n; i++) s.matrix[i] = s.matrix[i] / total * (float)n;
+    diagonalise(s.matrix, s.outer, n);
+    for (int32_t i = 0; i < n; i++) floor = ffm_clamp(s.matrix[i * n + i], 0.0f, floor);
+    const float noise = trained->noise_share * ffm_clamp(floor - trained->floor, 0.0f, floor);
     for (int32_t i = 0; i < n; i++) {
-        const float variance = ffm_clamp(s->matrix[i * n + i], 0.0f, (float)n) + colour->ridge;
-        s->root[i] = sqrtf(variance - noise);
-        s->damp[i] = 1.0f - noise / variance;
+        const float variance = ffm_clamp(s.matrix[i * n + i], 0.0f, (float)n) + trained->ridge;
+        s.root[i] = sqrtf(variance - noise);
+        s.damp[i] = 1.0f - noise / variance;
     }
     for (int32_t i = 0; i < n; i++) {
-        apply(colour->covariance, PLAIN, s->outer + i * n, s->a, n);
-        apply(s->outer, PLAIN, s->a, s->b, n);
+        apply(trained->matrix, PLAIN, s.outer + i * n, s.a, n);
+        apply(s.outer, PLAIN, s.a, s.b, n);
         for (int32_t j = 0; j <= i; j++)
-            s->matrix[i * n + j] = s->matrix[j * n + i] = s->root[i] * s->b[j] * s->root[j];
+            s.matrix[i * n + j] = s.matrix[j * n + i] = s.root[i] * s.b[j] * s.root[j];
     }
-    diagonalise(s->matrix, s->inner, n);
+    diagonalise(s.matrix, s.inner, n);
 }
 
-static void recolour(const ffm_colour *colour, const parts *s, float *weights) {
-    const int32_t n = colour->n;
+static void transform(const ffm_covariance *trained, const parts *s, float *weights) {
+    const int32_t n = trained->n;
     apply(s->outer, PLAIN, weights, s->mean, n);
     for (int32_t i = 0; i < n; i++) s->a[i] = s->mean[i] / s->root[i];
     apply(s->inner, PLAIN, s->a, s->b, n);
     for (int32_t i = 0; i < n; i++) s->b[i] *= sqrtf(ffm_clamp(s->matrix[i * n + i], 0.0f, 1e9f));
     apply(s->inner, TRANSPOSED, s->b, s->a, n);
     for (int32_t i = 0; i < n; i++)
-        s->a[i] = (s->mean[i] + colour->strength * (s->a[i] / s->root[i] - s->mean[i])) * s->damp[i];
+        s->a[i] = (s->mean[i] + trained->strength * (s->a[i] / s->root[i] - s->mean[i])) * s->damp[i];
     apply(s->outer, TRANSPOSED, s->a, weights, n);
 }
 
-void ffm_match_colour(const ffm_stage *stage, float *scratch, int8_t *weights, ffm_channel *channels) {
+float ffm_transform_filter(const ffm_stage *stage, float *scratch, int32_t filter, int8_t *weights) {
     const ffm_conv_op *op = stage->op;
     const int32_t size = op->kernel.y * op->kernel.x * op->input.channels;
-    const parts s = parts_of(scratch, stage->colour->n);
-    solve(stage->colour, &s);
-    for (int32_t c = 0; c < op->output.channels; c++) {
-        const int32_t first = (c & ~1) * op->depth + (c & 1);
-        float largest = 1.0f;
-        for (int32_t k = 0; k < size; k++) s.filter[k] = op->weights[first + 2 * k];
-        for (int32_t k = 0; k < size; k += stage->colour->n) recolour(stage->colour, &s, s.filter + k);
-        for (int32_t k = 0; k < size; k++)
-            largest = ffm_clamp(s.filter[k] < 0.0f ? -s.filter[k] : s.filter[k], largest, 1e6f);
-        const float gain = largest > 1.0f ? largest / 127.0f : 1.0f;
-        for (int32_t k = 0; k < size; k++)
-            weights[first + 2 * k] = (int8_t)ffm_round(ffm_clamp(s.filter[k] / gain, -127.0f, 127.0f));
-        channels[c] = ffm_rescaled(op->channels[c], gain, (float)op->channels[c].bias / gain);
-    }
+    const int32_t first = (filter & ~1) * op->depth + (filter & 1);
+    const parts s = parts_of(scratch, stage->covariance->n);
+    float largest = 1.0f;
+    for (int32_t k = 0; k < size; k++) s.filter[k] = op->weights[first + 2 * k];
+    for (int32_t k = 0; k < size; k += stage->covariance->n) transform(stage->covariance, &s, s.filter + k);
+    for (int32_t k = 0; k < size; k++)
+        largest = ffm_clamp(s.filter[k] < 0.0f ? -s.filter[k] : s.filter[k], largest, 1e6f);
+    const float gain = largest > 1.0f ? largest / 127.0f : 1.0f;
+    for (int32_t k = 0; k < size; k++)
+        weights[first + 2 * k] = (int8_t)ffm_round(ffm_clamp(s.filter[k] / gain, -127.0f, 127.0f));
+    return gain;
 }

@@ -21,17 +21,17 @@ typedef struct {
 typedef struct {
     ffm_pair patch;
     int32_t n;
-    const float *covariance; /* [n][n], scaled to a mean variance of 1, with the ridge added */
+    const float *matrix; /* [n][n], scaled to a mean variance of 1, with the ridge added */
     float ridge;
     float floor;       /* its smallest eigenvalue, without the ridge */
     float noise_share; /* of any higher floor in the new data, which is damped instead of amplified */
     float strength;    /* how far to go, from 0 to 1 */
-} ffm_colour;
+} ffm_covariance;
 
 /* A stage matches either a convolution's input or its channels. */
 typedef struct {
     const ffm_conv_op *op;
-    const ffm_colour *colour;
+    const ffm_covariance *covariance;
     const ffm_moments *moments; /* of each channel's pooled `sum + bias` in training */
 } ffm_stage;
 
@@ -39,7 +39,7 @@ typedef struct {
     const ffm_linear_op *op;
     int32_t features, scores; /* where the program leaves its input and its output */
     int32_t alone;            /* whether it has a loss of its own, or is one term of a head */
-    float step_scale;            /* multiplies the learning rate */
+    float step_scale;         /* multiplies the learning rate */
 } ffm_readout;
 
 typedef struct {
@@ -65,12 +65,12 @@ ffm_status ffm_learn_values(const ffm_learning *learning, ffm_model *model, cons
 ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash);
 ffm_status ffm_load(const ffm_slots *slots, ffm_model *model, const ffm_flash *flash);
 
-/* `scratch` holds 3 * n * n + 5 * n floats, and one for each weight of a filter. It starts as zeros. */
-void ffm_measure_colour(const ffm_stage *stage, const void *input, float *scratch, int32_t *count);
-void ffm_match_colour(const ffm_stage *stage, float *scratch, int8_t *weights, ffm_channel *channels);
-
-/* A channel whose output is `gain * (sum + bias)` times the exported one's multiplier. */
-ffm_channel ffm_rescaled(ffm_channel exported, float gain, float bias);
+/* The three steps of matching a covariance, for a convolution without groups. The last is for each filter: it writes
+ * that filter into `weights`, and returns the factor by which it was scaled down to fit int8.
+ * `scratch` holds 3 * n * n + 5 * n floats, and one for each weight of a filter. It starts as zeros. */
+void ffm_measure_covariance(const ffm_stage *stage, const void *input, float *scratch, int32_t *count);
+void ffm_solve_covariance(const ffm_stage *stage, float *scratch);
+float ffm_transform_filter(const ffm_stage *stage, float *scratch, int32_t filter, int8_t *weights);
 
 static inline float ffm_clamp(float value, float low, float high) {
     return value > high ? high : value > low ? value : low;

@@ -18,7 +18,7 @@ typedef struct {
 
 static void on_input(const ffm_watch *watch, const void *input) {
     const observer *self = (const observer *)watch;
-    ffm_measure_colour(self->stage, input, self->scratch, &self->tally->count);
+    ffm_measure_covariance(self->stage, input, self->scratch, &self->tally->count);
 }
 
 /* Welford's update, which keeps its precision where the mean dwarfs the spread. */
@@ -33,26 +33,36 @@ static void on_sums(const ffm_watch *watch, const int32_t *sums) {
     }
 }
 
-ffm_channel ffm_rescaled(ffm_channel exported, float gain, float bias) {
+/* A channel whose output is `gain * (sum + bias)` times the exported one's multiplier. */
+static ffm_channel rescaled(ffm_channel exported, float gain, float bias) {
     float multiplier = (float)exported.multiplier * gain;
     int32_t shift = exported.shift;
     for (; multiplier >= 2147483648.0f; shift--) multiplier *= 0.5f;
     return (ffm_channel){ffm_round(ffm_clamp(bias, -LARGEST_BIAS, LARGEST_BIAS)), (int32_t)multiplier, shift};
 }
 
+static void match_covariance(const ffm_stage *stage, float *scratch, int8_t *weights, ffm_channel *channels) {
+    ffm_solve_covariance(stage, scratch);
+    for (int32_t c = 0; c < stage->op->output.channels; c++) {
+        const ffm_channel exported = stage->op->channels[c];
+        const float gain = ffm_transform_filter(stage, scratch, c, weights);
+        channels[c] = rescaled(exported, gain, (float)exported.bias / gain);
+    }
+}
+
 static void match_channels(const ffm_stage *stage, const ffm_moments *seen, float most, ffm_channel *channels) {
     for (int32_t c = 0; c < stage->op->output.channels; c++) {
         const ffm_moments trained = stage->moments[c];
         const float gain = ffm_clamp(sqrtf((trained.variance + 1.0f) / (seen[c].variance + 1.0f)), 1.0f / most, most);
-        channels[c] = ffm_rescaled(stage->op->channels[c], gain, trained.mean / gain - seen[c].mean);
+        channels[c] = rescaled(stage->op->channels[c], gain, trained.mean / gain - seen[c].mean);
     }
 }
 
 static void finish_stage(const ffm_learning *learning, ffm_model *model, const observer *seen) {
     const ffm_stage *stage = seen->stage;
     ffm_channel *channels = (void *)(model->state + stage->op->learned);
-    if (stage->colour) {
-        ffm_match_colour(stage, seen->scratch, (int8_t *)model->state + stage->op->learned_weights, channels);
+    if (stage->covariance) {
+        match_covariance(stage, seen->scratch, (int8_t *)model->state + stage->op->learned_weights, channels);
     } else {
         match_channels(stage, seen->scratch, learning->largest_gain, channels);
     }
@@ -74,6 +84,7 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     ffm_result result;
     ffm_status status = ffm_can_learn(learning->network, model, FFM_STATS);
     if (status != FFM_OK) return status;
+    if (!learning->stage_count) return FFM_UNSUPPORTED; /* every convolution is frozen */
     ffm_tally *tally = ffm_tally_of(model);
     const int32_t last = learning->stage_count, length = samples / (last + 1);
     if (length < FEWEST_PER_STAGE || (tally->seen && samples != tally->samples)) return FFM_BAD_ARGUMENT;
@@ -83,8 +94,8 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     observer seen = {{NULL, NULL, NULL}, NULL, tally, model->state + model->network->state_bytes[FFM_STATS]};
     if (index < last) {
         seen.stage = &learning->stages[index];
-        seen.watch =
-            (ffm_watch){seen.stage->op, seen.stage->colour ? on_input : NULL, seen.stage->colour ? NULL : on_sums};
+        seen.watch = seen.stage->covariance ? (ffm_watch){seen.stage->op, on_input, NULL}
+                                            : (ffm_watch){seen.stage->op, NULL, on_sums};
     }
     model->watch = &seen.watch;
     status = ffm_run(learning->program, model, input, &result);
