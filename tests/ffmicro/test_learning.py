@@ -6,15 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.linear_model import Ridge
 
 import ffruntime
 import fftrain
+from block_networks import float_blocks
 from c_host import GUARD, Refused, unpack
 from c_networks import FORMS, random_network
 from ffboards import load_board
 from ffexport.bundle.linux import model_files
 from ffexport.writers.c import footprint, write_library
-from ffruntime.graph.network import Exit
+from ffruntime.graph.calibrate import calibrate
+from ffruntime.graph.network import INPUT, Exit, Mode
+from ffruntime.graph.quantize import quantize
+from ffruntime.graph.reference import execute
 
 pytest_plugins = ["c_fixtures"]
 
@@ -117,6 +122,67 @@ def test_random_architectures_learn_and_save_under_the_sanitizers(sanitized, see
         assert learned != exported
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
         assert scores(host, x) == learned
+
+
+def fitted_blocks(seed, **options):
+    """Random blocks, with readouts fitted to four classes of stripes by least squares; and more such samples."""
+    network, random, y = float_blocks(seed, **options)[0], np.random.default_rng(seed), np.arange(600) % 4
+    height, width, _ = shape = network.preprocessing.shape
+    rows, columns = np.mgrid[:height, :width]
+    waves = np.sin(np.stack([rows, columns, rows + columns, rows - columns])[y] + random.uniform(0, 7, (600, 1, 1)))
+    x = (128 + 60 * waves[..., None] * [1, 0.8, 0.5] + random.uniform(-50, 50, (600, *shape))).astype(np.uint8)
+    parameters = dict(network.parameters)
+    for op in (layer.maker(layer.readouts["scores"]) for layer in network.layers):
+        features = execute(network.graph(op.inputs), {INPUT: x[:200]})[op.inputs[0]].reshape(200, -1)
+        fit = Ridge(alpha=4 * features.var(axis=0).mean()).fit(features, 6 * np.eye(4)[y[:200]])
+        parameters |= {op.key("weight"): np.float32(fit.coef_), op.key("bias"): np.float32(fit.intercept_)}
+    every = Exit(len(network.layers), tuple(layer.readouts["scores"] for layer in network.layers), 0.5)
+    network = replace(network, parameters=parameters, modes={"one-pass": Mode("neutral", (every,), 0.0, 0.7)})
+    ranges, statistics = calibrate(network, x[:200])
+    return quantize(replace(network, statistics=statistics), ranges), x[200:], y[200:]
+
+
+def with_frozen(network, frozen):
+    return replace(network, layers=tuple(replace(layer, frozen=frozen(layer)) for layer in network.layers))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_adapt_learn_and_save(plain, seed):
+    network, x, y = fitted_blocks(seed, branch=seed % 2)
+    dim, renamed = x // 3 + np.uint8([90, 60, 40]), (y + 1) % 4
+    with plain.build(network) as host:
+        host.init("readout")
+        usual = host.error(x[:100], y[:100])
+        assert host.error(dim[:100], y[:100]) > usual + 25
+        assert host.learn_stats(np.resize(dim, (48 * host.defines["STATS_STAGES"], *x.shape[1:]))) == "OK"
+        assert host.error(dim[:100], y[:100]) < usual + 10
+        assert set(host.learn_readout(dim[100:], renamed[100:])) == {"OK"}
+        assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
+        assert host.error(dim[:100], renamed[:100]) < 40  # it was wrong on nearly all
+        assert host.memory()[-GUARD:] == b"\xa5" * GUARD
+
+
+def test_what_a_block_has_frozen_stays_as_exported(sanitized):
+    network, x, y = fitted_blocks(0)
+    first = network.layers[0]
+    network = with_frozen(network, lambda layer: tuple(op.output for op in layer.learners if layer == first))
+    with sanitized.build(network) as host:
+        host.init("readout")
+        exported = host.predict(x[0], trace=True).activations
+        assert host.learn_stats(x // 2 + 64) == "OK"
+        adapted, end = host.predict(x[0], trace=True).activations, network.extents[first.ops[0].output].size
+        assert np.array_equal(adapted[:end], exported[:end]) and not np.array_equal(adapted, exported)
+
+
+def test_with_every_convolution_frozen_only_the_readouts_learn(sanitized):
+    network, x, y = fitted_blocks(0)
+    with sanitized.build(with_frozen(network, lambda layer: tuple(op.output for op in layer.convolutions))) as host:
+        host.init("readout")
+        exported = scores(host, x)
+        assert host.learn_stats(x) == "UNSUPPORTED"
+        host.learn_readout(x[:9], y[:9])
+        assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
+        assert scores(host, x) != exported
 
 
 @pytest.mark.parametrize("level", ["stats", "readout"])

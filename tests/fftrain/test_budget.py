@@ -1,15 +1,26 @@
 """Limits on flash, RAM and MACs, against what the trained network then takes."""
 
+from dataclasses import replace
+from itertools import combinations
+
 import numpy as np
 import pytest
 
 import fftrain
+from block_networks import float_blocks
 from ffboards import load_board
 from ffexport.writers.c import footprint
+from ffruntime.graph.calibrate import calibrate
+from ffruntime.graph.exits import Plan
+from ffruntime.graph.network import MODES, Exit, Mode
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.checkpoint import read_checkpoint
 from fftrain.cli import main
+from fftrain.models.spec import parse_spec
+from fftrain.rules.hinton import Hinton
 from fftrain.rules.registry import build_rule
-from fftrain.training.budget import needs_of
+from fftrain.training.budget import Needs, needs_of
 
 
 @pytest.fixture(autouse=True)
@@ -45,3 +56,34 @@ def test_a_budgets_sizes_bound_those_of_the_c_library(options):
     needs = needs_of(build_rule(checkpoint.summary.settings, network.preprocessing, network.task))
     assert sizes.flash_bytes <= needs.max_flash < 1.5 * sizes.flash_bytes
     assert sizes.ram_bytes <= needs.max_ram
+
+
+def sizes_by_choice_of_exits(network, plans):
+    """For every set of layers that early exit could stop at. The other modes end where it does."""
+    numbers = range(1, len(network.layers) + 1)
+    for stops in (stops for count in numbers for stops in combinations(numbers, count)):
+        modes = {}
+        for name, plan in plans.items():
+            terms = {n: term for n in numbers if (term := network.layers[n - 1].readouts.get(plan.output))}
+            ends = [n for n in (stops if name == "early-exit" else stops[-1:]) if n in terms] or [max(terms)]
+            exits = (Exit(end, tuple(terms[n] for n in terms if n <= end), 0.1 * len(modes) + 0.5) for end in ends)
+            modes[name] = Mode(plan.labels, tuple(exits), 0.0)
+        yield footprint(replace(network, modes=modes), load_board("pico"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sizes_of_blocks_are_bounded_whichever_exits_are_chosen(seed):
+    network, plans = float_blocks(seed, branch=seed == 2)[0], dict.fromkeys(MODES, Plan("scores"))
+    needs = Needs(replace(network, modes={}, statistics={}), plans)
+    sizes = list(sizes_by_choice_of_exits(network, plans))
+    assert 0.85 * needs.max_flash < max(each.flash_bytes for each in sizes) <= needs.max_flash
+    assert 0.75 * needs.max_ram < max(each.ram_bytes for each in sizes) <= needs.max_ram
+
+
+def test_ram_is_bounded_where_two_wide_exits_hold_a_row_per_label_at_once():
+    sample = Preprocessing("image", (12, 10, 3), "uint8")
+    rule = Hinton(parse_spec("8,48,4,48"), sample, Task(tuple("abcdefgh")), Hinton.Options())
+    network = rule.network()
+    network = replace(network, statistics=calibrate(network, np.zeros((1, *sample.shape), np.uint8)).statistics)
+    most = max(each.ram_bytes for each in sizes_by_choice_of_exits(network, rule.plans()))
+    assert 0.75 * needs_of(rule).max_ram < most <= needs_of(rule).max_ram

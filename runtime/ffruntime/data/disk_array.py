@@ -1,10 +1,12 @@
-"""Arrays that may be larger than memory."""
+"""Arrays that may be larger than memory. Whatever does not fit lies in a DiskArray."""
 
 import math
 import mmap
 import os
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, Optional
 
@@ -15,6 +17,7 @@ from ffruntime.errors import DataError
 
 CHUNK_BYTES = 1 << 22
 SCATTERED_ROWS = 128
+MAKE_ROOM = "Use less data, or set XDG_CACHE_HOME to a larger disk."
 
 
 class _Scratch(mmap.mmap):
@@ -22,7 +25,10 @@ class _Scratch(mmap.mmap):
 
 
 class DiskArray:
-    """Rows in a file that has no name: nothing of them is left when the process ends, however it ends."""
+    """Rows in a file that has no name: nothing of them is left when the process ends, however it ends.
+
+    Appending and indexing keep nothing in memory. `mapped` is for code that needs a whole ndarray.
+    """
 
     def __init__(self, blocks: Iterable[np.ndarray], folder: Optional[Path]) -> None:
         import tempfile
@@ -37,7 +43,15 @@ class DiskArray:
         self._file.seek(0, os.SEEK_END)
         self._file.write(np.ascontiguousarray(block).data)
         self._file.flush()
-        self._shape, self._dtype, self._count = block.shape[1:], block.dtype, self._count + len(block)
+        self._grown(block.shape, block.dtype)
+
+    def append_zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._file.truncate(self._file.seek(0, os.SEEK_END) + _size(shape, dtype))
+        self._grown(shape, dtype)
+
+    def mapped(self) -> np.ndarray:
+        """The rows so far, to read and write in place. What is touched stays in memory until `release`."""
+        return np.ndarray((self._count, *self._shape), self._dtype, _Scratch(self._file.fileno(), 0))
 
     def __len__(self) -> int:
         return self._count
@@ -48,6 +62,9 @@ class DiskArray:
             self._file.raw.seek(row * place.nbytes)
             self._file.raw.readinto(place.data)
         return block
+
+    def _grown(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._shape, self._dtype, self._count = shape[1:], dtype, self._count + shape[0]
 
 
 class Selection:
@@ -91,51 +108,46 @@ def cache_folder() -> Path:
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An empty array. A large one is a nameless file in the cache folder, since /tmp is often RAM itself."""
+    """An empty array. A large one lies in the cache folder, since /tmp is often RAM itself."""
     limits.check(shape[0] if shape else 1, limits.SAMPLES, "samples", "Use a part of the data.")
     size = _size(shape, np.dtype(dtype))
     if size <= limits.IN_MEMORY_BYTES:
         return np.empty(shape, dtype)
     import shutil
-    import tempfile
 
+    with _in_cache(size) as folder:
+        if size > shutil.disk_usage(folder).free:
+            raise DataError(f"The data needs {size / 1e9:,.1f} GB in {folder}, which has less free. {MAKE_ROOM}")
+        array = DiskArray((), folder)
+        array.append_zeros(shape, np.dtype(dtype))
+        return array.mapped()
+
+
+def stack_rows(rows: Iterator[list[float]], width: int) -> np.ndarray:
+    """float32 [rows, width], where their number is not known in advance. It lies where `allocate` would put it."""
+    held, count, array = bytearray(), 0, None
+    while block := list(islice(rows, (1 << 16) // (width + 8) + 1)):
+        count += len(block)
+        limits.check(count, limits.SAMPLES, "rows", "Use a part of the data.")
+        held += np.array(block, np.float32).tobytes()
+        if array or len(held) > limits.IN_MEMORY_BYTES:
+            with _in_cache(4 * count * width) as folder:
+                array = array or DiskArray((), folder)
+                array.append(np.frombuffer(held, np.float32).reshape(-1, width))
+            held = bytearray()
+    if not array:
+        return np.frombuffer(held, np.float32).reshape(count, width)
+    with _in_cache(4 * count * width):
+        return array.mapped()
+
+
+@contextmanager
+def _in_cache(size: int) -> Iterator[Path]:
     folder = cache_folder()
-    fix = "Use less data, or set XDG_CACHE_HOME to a larger disk."
-    if size > shutil.disk_usage(folder).free:
-        raise DataError(f"The data needs {size / 1e9:,.1f} GB in {folder}, which has less free. {fix}")
     try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.truncate(size)
-            return np.ndarray(shape, dtype, _Scratch(file.fileno(), size))
+        yield folder
     except OSError as error:
-        raise DataError(f"Cannot map {size / 1e9:,.1f} GB of data in {folder}: {error.strerror}. {fix}") from None
-
-
-class Spool:
-    """Collects rows of float32 whose number is not known in advance."""
-
-    def __init__(self, width: int) -> None:
-        self.rows = np.empty((0, width), np.float32)
-        self.count = 0
-        self.pending: list[list[float]] = []
-
-    def append(self, row: list[float]) -> None:
-        self.pending.append(row)
-        if len(self.pending) * (len(row) + 8) > 1 << 16:
-            self.finish()
-
-    def finish(self) -> np.ndarray:
-        end = self.count + len(self.pending)
-        if end > len(self.rows):
-            limits.check(end, limits.SAMPLES, "rows", "Use a part of the data.")
-            grown = allocate((min(2 * end, limits.SAMPLES), self.rows.shape[1]), np.float32)
-            grown[: self.count] = self.rows[: self.count]
-            self.rows = grown
-        if self.pending:
-            self.rows[self.count : end] = self.pending
-            release(self.rows)
-        self.count, self.pending = end, []
-        return self.rows[:end]
+        raise DataError(f"Cannot keep {size / 1e9:,.1f} GB of data in {folder}: {error.strerror}. {MAKE_ROOM}") from None
 
 
 def read_array(stream: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:

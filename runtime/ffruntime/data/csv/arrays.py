@@ -3,6 +3,7 @@
 import logging
 import math
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
@@ -12,7 +13,7 @@ import numpy as np
 from ffruntime.data.csv.cells import SERIAL_DAYS, Numbers, Times
 from ffruntime.data.csv.columns import Columns
 from ffruntime.data.csv.sheet import NOT_UTF8, Sheet, is_total, open_sheet, whole_rows
-from ffruntime.data.disk_array import Spool
+from ffruntime.data.disk_array import stack_rows
 from ffruntime.data.rows import RowReader
 from ffruntime.errors import DataError
 from ffruntime.inputs.preprocess import quoted
@@ -59,31 +60,35 @@ def read_table(path: Path, columns: Columns, decimal: Optional[str] = None) -> T
         reader = RowReader(sheet, columns.numbers, None, path)
         places = [sheet.position(name) for name in columns.texts]
         clock = Clock(path, sheet, columns.time) if columns.time else None
-        values, lines = Spool(len(columns.numbers)), array("q")
+        lines = array("q")
         problems: list[str] = []
         codes = [array("i") for _ in places]
         distinct: list[dict[str, int]] = [{} for _ in places]
         unreadable = [math.nan] * len(columns.numbers)
-        for line, cells in sheet:
-            if 0 not in places and is_total(cells):
-                log.warning("Left out line %d of %s, which is a total.", line, path)
-                continue
-            numbers, _, problem = reader.read(line, cells)
-            if problem and len(problems) < 3:
-                problems.append(f"line {line}: {problem}")
-            values.append(unreadable if numbers is None else numbers)
-            lines.append(line)
-            for place, known, column in zip(places, distinct, codes):
-                cell = cells[place].strip(" \t\0") if numbers is not None and place < len(cells) else ""
-                column.append(known.setdefault(cell, len(known)))
-            if clock:
-                clock.append(cells)
+
+        def rows() -> Iterator[list[float]]:
+            for line, cells in sheet:
+                if 0 not in places and is_total(cells):
+                    log.warning("Left out line %d of %s, which is a total.", line, path)
+                    continue
+                numbers, _, problem = reader.read(line, cells)
+                if problem and len(problems) < 3:
+                    problems.append(f"line {line}: {problem}")
+                lines.append(line)
+                for place, known, column in zip(places, distinct, codes):
+                    cell = cells[place].strip(" \t\0") if numbers is not None and place < len(cells) else ""
+                    column.append(known.setdefault(cell, len(known)))
+                if clock:
+                    clock.append(cells)
+                yield unreadable if numbers is None else numbers
+
+        values = stack_rows(rows(), len(columns.numbers))
     if not lines:
         raise DataError(f"{path} has a header but no rows. Add some.")
     if any("\ufffd" in cell for known in distinct for cell in known):
         raise DataError(f"{path} {NOT_UTF8}")
     texts = {name: Text(list(known), np.array(column)) for name, known, column in zip(columns.texts, distinct, codes)}
-    table = Table(path, values.finish(), texts, np.array(lines), problems, sheet.numbers)
+    table = Table(path, values, texts, np.array(lines), problems, sheet.numbers)
     for name, readings in zip(columns.numbers, table.values.T) if problems else ():
         if np.isnan(readings).all():
             fix = "fill the column in" if problems[0].endswith("is empty") else "use a column of numbers"
