@@ -20,6 +20,7 @@ from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.network import INPUT, Exit, Mode
 from ffruntime.graph.quantize import quantize
 from ffruntime.graph.reference import execute
+from ffruntime.learn.checks import guards
 
 pytest_plugins = ["c_fixtures"]
 
@@ -147,15 +148,15 @@ def with_frozen(network, frozen):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_blocks_adapt_learn_and_save(plain, seed):
+def test_blocks_adapt_learn_and_save(plain, monkeypatch, seed):
+    monkeypatch.setattr(guards, "CONFIDENCE_DROP", 1.0)  # these readouts are surest on dim frames, and wrong
     network, x, y = fitted_blocks(seed, branch=seed % 2)
     dim, renamed = x // 3 + np.uint8([90, 60, 40]), (y + 1) % 4
     with plain.build(network) as host:
         host.init("readout")
-        usual = host.error(x[:100], y[:100])
-        assert host.error(dim[:100], y[:100]) > usual + 25
+        assert host.error(dim[:100], y[:100]) > 60
         assert host.learn_stats(np.resize(dim, (48 * host.defines["STATS_STAGES"], *x.shape[1:]))) == "OK"
-        assert host.error(dim[:100], y[:100]) < usual + 10
+        assert host.error(dim[:100], y[:100]) < 30
         assert set(host.learn_readout(dim[100:], renamed[100:])) == {"OK"}
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
         assert host.error(dim[:100], renamed[:100]) < 40  # it was wrong on nearly all

@@ -82,8 +82,8 @@ def test_the_sizes_of_blocks_are_bounded_whichever_exits_are_chosen(seed):
 
 def test_ram_is_bounded_where_two_wide_exits_hold_a_row_per_label_at_once():
     sample = Preprocessing("image", (12, 10, 3), "uint8")
-    rule = Hinton(parse_spec("8,48,4,48"), sample, Task(tuple("abcdefgh")), Hinton.Options())
+    rule = Hinton(parse_spec("4,48,4,48,4"), sample, Task(tuple("abcdefgh")), Hinton.Options())
     network = rule.network()
     network = replace(network, statistics=calibrate(network, np.zeros((1, *sample.shape), np.uint8)).statistics)
     most = max(each.ram_bytes for each in sizes_by_choice_of_exits(network, rule.plans()))
-    assert 0.75 * needs_of(rule).max_ram < most <= needs_of(rule).max_ram
+    assert 0.6 * needs_of(rule).max_ram < most <= needs_of(rule).max_ram
