@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from c_host import run, unpack
-from c_networks import random_network
+from block_networks import random_blocks
+from c_blocks import corners
+from c_host import STRICT, run, unpack
+from c_networks import expected, random_network
 from ffboards import load_board
 from ffexport.writers.c import emulate, footprint
 from ffmicro.layout.sizes import HANDLE_BYTES
@@ -16,8 +18,8 @@ from ffruntime.errors import FFError
 
 unicorn = pytest.importorskip("unicorn")
 
-from c_arm import CORES, emulated_scores, labels_from_qemu, scores_at, whole_library  # noqa: E402
-from ffboards.emulate import LAYOUT, Machine, cross_compile  # noqa: E402
+from c_arm import CORES, Predictor, emulated_scores, gcc, labels_from_qemu, scores_at, sources, whole_library  # noqa: E402
+from ffboards.emulate import Machine, cross_compile  # noqa: E402
 
 pytest_plugins = ["c_fixtures"]
 
@@ -41,20 +43,39 @@ def test_each_core_matches_the_host(host_scores, target, seed, form):
     np.testing.assert_allclose(scores, host_scores(network, x[:6], "early-exit"), atol=2e-6)
 
 
+def assert_bit_for_bit(seed, target, build):
+    network, x = corners(seed)
+    predictor = Predictor(network, target, build, traced=True)
+    for sample in x[1:3]:
+        wanted = expected(network, sample, "one-pass").activations
+        ends = np.cumsum([values.size for _, values in wanted])
+        written = np.split(predictor.activations(sample, int(ends[-1])), ends[:-1])
+        for (op, values), got in zip(wanted, written, strict=True):
+            np.testing.assert_array_equal(got, values, str(op))
+
+
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(CORES)))
+def test_each_core_runs_every_kernel_bit_for_bit(seed, target):
+    assert_bit_for_bit(seed, target, cross_compile)
+
+
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="arm-none-eabi-gcc is not installed")
 @pytest.mark.parametrize(
-    ("target", "flags"), [("pico", "-Os -mcpu=cortex-m0plus"), ("nano33ble", "-O2 -mcpu=cortex-m4 -mfloat-abi=hard")]
+    ("seed", "target", "level"), [(4, "pico", "-Os"), (5, "nano33ble", "-O0"), (6, "nano33ble", "-O2")]
 )
-def test_builds_by_arm_gcc_match_the_host(host_scores, tmp_path, target, flags):
-    def build(files, _, roots):
-        unpack(files | {"layout.ld": f"EXTERN({' '.join(roots)}) {LAYOUT}".encode()}, tmp_path)
-        options = [*flags.split(), "-mthumb", "-Wall", "-Wextra", "-Werror", "-nostartfiles", "-T", "layout.ld"]
-        run("arm-none-eabi-gcc", *options, *tmp_path.glob("src/**/*.c"), "-lm", cwd=tmp_path)
-        return (tmp_path / "a.out").read_bytes()
+def test_builds_by_arm_gcc_run_every_kernel_bit_for_bit(seed, target, level):
+    assert_bit_for_bit(seed, target, gcc(level))
 
-    network, x = random_network(13, "group")
-    scores = emulated_scores(network, target, x[:6], build=build)
-    np.testing.assert_allclose(scores, host_scores(network, x[:6], "one-pass"), atol=2e-6)
+
+@pytest.mark.parametrize("compiler", ["arm-none-eabi-gcc", "clang --target=arm-none-eabi"])
+def test_the_convolutions_compile_for_every_core_at_every_level(tmp_path, compiler):
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"{compiler} is not installed")
+    unpack(sources(random_network(0)[0], BOARD), tmp_path)
+    for core, floats in ("m0plus", "soft"), ("m4", "hard"), ("m7", "hard"), ("m33", "hard"):
+        for level in "-O0", "-Os", "-O3":
+            options = f"{compiler} {level} -mcpu=cortex-{core} -mfloat-abi={floats} -mthumb -ffreestanding -c".split()
+            run(*options, *STRICT, *tmp_path.glob("src/ffmicro/conv*.c"), cwd=tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="qemu-system-arm is not installed")

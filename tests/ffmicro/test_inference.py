@@ -1,11 +1,20 @@
 """The C library, built for this machine, against the numpy engine."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import fftrain
+from block_networks import random_blocks
+from c_blocks import corners
 from c_host import GUARD, Refused
 from c_networks import FORMS, expected, random_network
+from ffboards import load_board
+from ffexport.writers.c import write_library
+from ffmicro.layout.schedule import schedule_mode
+from ffruntime.errors import OptionError
+from ffruntime.graph.ops import Operation
 from ffruntime.graph.ops.normalize import Normalize
 
 pytest_plugins = ["c_fixtures"]
@@ -35,6 +44,34 @@ def test_random_architectures_match_bit_for_bit_under_the_sanitizers(sanitized, 
     network, x = random_network(seed, FORMS[seed % len(FORMS)])
     with sanitized.build(network) as host:
         assert_matches(host, x[:12])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_match_bit_for_bit_under_the_sanitizers(sanitized, seed):
+    for network, x in random_blocks(seed, branch=seed % 2), corners(seed):
+        with sanitized.build(network) as host:
+            assert_matches(host, x[:6])
+
+
+def test_only_a_network_of_blocks_takes_a_second_kernel_for_its_convolutions():
+    def kernels(network):
+        return {step.kernel.name for step in schedule_mode(network, "one-pass").steps}
+
+    assert kernels(corners(0)[0]) >= {"conv", "conv_tiled", "conv_grouped", "conv_depthwise", "lookup"}
+    assert "affine" not in {s.kernel.name for s in schedule_mode(corners(0)[0], "one-pass").steps if s.layer == 1}
+    assert all("conv_tiled" not in kernels(random_network(seed)[0]) for seed in range(6))
+
+
+def test_an_operation_without_a_kernel_is_named_with_its_layer(monkeypatch):
+    monkeypatch.setattr("ffruntime.graph.ops._KINDS", {})
+    novel = type("Novel", (Operation,), {"__module__": "ops.novel"})
+    network, _ = random_network(0)
+    first, second, third = network.layers
+    *ops, scores = second.ops
+    ops += [novel("new", scores.inputs), replace(scores, inputs=("new",))]
+    network = replace(network, layers=(first, replace(second, ops=tuple(ops)), third))
+    with pytest.raises(OptionError, match="no kernel for the operation 'novel' in layer 2"):
+        write_library(network, load_board("pico"), "model", "one")
 
 
 @pytest.mark.parametrize("rule", ["energy", "backprop", "group", "hinton", "mfan"])

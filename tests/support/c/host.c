@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ffmicro/kernels.h"
+#include "traced.h"
 
 static uint8_t reply[1 << 22];
 static int32_t reply_bytes, tracing;
@@ -13,25 +13,9 @@ static void add(const void *data, size_t bytes) {
     reply_bytes += (int32_t)bytes;
 }
 
-/* The model's source is included below, with every kernel that can write int8 wrapped to show what it wrote. */
-static inline void trace(const ffm_tensor *tensor, const void *data) {
+static void trace(const ffm_tensor *tensor, const void *data) {
     if (tracing && tensor->type == FFM_INT8) add(data, (size_t)ffm_size(tensor));
 }
-#define TRACED(call, op, out) (call, trace(&(op)->output, out))
-#define ff_model_ffm_conv(m, op, in, out, s) TRACED(ff_model_ffm_conv(m, op, in, out, s), op, out)
-#define ff_model_ffm_conv_tiled(m, op, in, out, s) TRACED(ff_model_ffm_conv_tiled(m, op, in, out, s), op, out)
-#define ff_model_ffm_conv_grouped(m, op, in, out, s) TRACED(ff_model_ffm_conv_grouped(m, op, in, out, s), op, out)
-#define ff_model_ffm_conv_depthwise(m, op, in, out, s) TRACED(ff_model_ffm_conv_depthwise(m, op, in, out, s), op, out)
-#define ff_model_ffm_linear(m, op, in, out) TRACED(ff_model_ffm_linear(m, op, in, out), op, out)
-#define ff_model_ffm_add_label(op, in, out, row) TRACED(ff_model_ffm_add_label(op, in, out, row), op, out)
-#define ff_model_ffm_add(op, in, other, out) TRACED(ff_model_ffm_add(op, in, other, out), op, out)
-#define ff_model_ffm_gate(op, in, factors, out) TRACED(ff_model_ffm_gate(op, in, factors, out), op, out)
-#define ff_model_ffm_pool(op, in, out) TRACED(ff_model_ffm_pool(op, in, out), op, out)
-#define ff_model_ffm_lookup(op, in, out) TRACED(ff_model_ffm_lookup(op, in, out), op, out)
-#define ff_model_ffm_mean(op, in, out) TRACED(ff_model_ffm_mean(op, in, out), op, out)
-#define ff_model_ffm_affine(op, in, out) TRACED(ff_model_ffm_affine(op, in, out), op, out)
-#define ff_model_ffm_normalize(op, in, out) TRACED(ff_model_ffm_normalize(op, in, out), op, out)
-#include "ff_model.c"
 
 static ffm_model model;
 static uint8_t *memory; /* the arena, between two runs of GUARD bytes */
