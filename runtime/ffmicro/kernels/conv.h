@@ -13,6 +13,12 @@
 #define FFM_ASSEMBLY __attribute__((naked, noinline)) static
 #define FFM_UNUSED __attribute__((unused))
 
+/* An unrolled loop at the label 2, with steps of `bytes`, serves any count if its first round leaves some steps out.
+ * This turns their number into the address to jump to. */
+#define FFM_ENTRY(skipped, bytes, spare, other)                 \
+    "adr.w " #spare ", 2f \n mov " #other ", #" #bytes "\n"     \
+    "mla " #skipped ", " #skipped ", " #other ", " #spare "\n orr " #skipped ", #1 \n"
+
 /* `ffm_requantize` in assembly, for the whole range of int8. `sum` includes the bias, `shift` is 33 less than the
  * channel's, and `zero` holds twice the output's zero, plus 1. */
 #define FFM_REQUANTIZE(sum, multiplier, shift, zero)                         \

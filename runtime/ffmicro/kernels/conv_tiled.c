@@ -8,6 +8,7 @@
 #ifdef FFM_DSP
 
 #define LANES 3
+#define UNROLLED 16 /* steps in the inner loop, as its `.rept` says */
 
 /* Four bytes at any address. */
 typedef struct __attribute__((packed, may_alias)) {
@@ -21,16 +22,17 @@ typedef struct {
     int32_t filters, output_zero; /* the latter as FFM_REQUANTIZE wants it */
     const uint32_t *lanes, *lanes_end; /* [depth / 2][3 lanes], two values to a word */
     const ffm_channel *channels_end;
+    int32_t skipped; /* steps that the first round of the inner loop leaves out */
     const int8_t *weights;
 } tiles;
 
 /* Two weights of each filter, times two values of each lane: twelve products in ten instructions.
  * r0 to r2 are the first filter's sums, r3 to r5 the second's, r12 the weights and lr the lanes. */
-#define STEP                                                                       \
-    "ldr r11, [r12], #4 \n ldmia lr!, {r6-r8} \n"                                  \
-    "sxtb16 r10, r11 \n sxtb16 r11, r11, ror #8 \n"                                \
-    "smlad r0, r6, r10, r0 \n smlad r1, r7, r10, r1 \n smlad r2, r8, r10, r2 \n"   \
-    "smlad r3, r6, r11, r3 \n smlad r4, r7, r11, r4 \n smlad r5, r8, r11, r5 \n"
+#define STEP_FROM(a, b, c, d, e, f)                                                           \
+    "ldr r11, [r12], #4 \n ldmia lr!, {r6-r8} \n sxtb16 r10, r11 \n sxtb16 r11, r11, ror #8 \n" \
+    "smlad r0, r6, r10, " #a "\n smlad r1, r7, r10, " #b "\n smlad r2, r8, r10, " #c "\n"     \
+    "smlad r3, r6, r11, " #d "\n smlad r4, r7, r11, " #e "\n smlad r5, r8, r11, " #f "\n"
+#define STEP STEP_FROM(r0, r1, r2, r3, r4, r5)
 /* By now r6 to r9 hold the first four fields of `tiles`. */
 #define STORE(a, b, c, n)                                                                                    \
     "ldrd r10, r11, [r6, #12 * " #n " + 4] \n subs r11, #33 \n bmi 3" #n "f \n 4" #n ": \n"                  \
@@ -39,13 +41,15 @@ typedef struct {
 #define RAISE(a, b, c, n) "3" #n ": \n" FFM_RAISE(a) FFM_RAISE(b) FFM_RAISE(c) "add r11, #14 \n b 4" #n "b \n"
 
 FFM_ASSEMBLY void convolve(FFM_UNUSED const tiles *row) {
-    __asm__(".syntax unified \n push {r4-r11, lr} \n ldm r0, {r0-r6, r12} \n push {r0-r6} \n mov r6, r0 \n"
-            "1: ldr r0, [r6] \n ldr r3, [r6, #12] \n mov r1, r0 \n mov r2, r0 \n mov r4, r3 \n mov r5, r3 \n"
-            "ldrd lr, r9, [sp, #16] \n"
-            "2: \n" STEP STEP STEP STEP "cmp lr, r9 \n bne 2b \n"
+    __asm__(".syntax unified \n push {r4-r11, lr} \n ldm r0, {r0-r7, r12} \n"
+            FFM_ENTRY(r7, 40, r8, r9) "push {r0-r7} \n mov r6, r0 \n"
+            /* The first step starts from the biases. */
+            "1: ldr r2, [r6] \n ldr r5, [r6, #12] \n ldrd lr, r9, [sp, #16] \n"
+            STEP_FROM(r2, r2, r2, r5, r5, r5) "ldr pc, [sp, #28] \n"
+            "2: .rept 16 \n" STEP ".endr \n cmp lr, r9 \n bne 2b \n"
             "ldm sp, {r6-r9} \n" STORE(r0, r1, r2, 0) STORE(r3, r4, r5, 1)
             "adds r6, #24 \n strd r6, r7, [sp] \n ldr r0, [sp, #24] \n cmp r6, r0 \n bne 1b \n"
-            "add sp, #28 \n pop {r4-r11, pc} \n"
+            "add sp, #32 \n pop {r4-r11, pc} \n"
             RAISE(r0, r1, r2, 0) RAISE(r3, r4, r5, 1));
 }
 
@@ -106,7 +110,7 @@ void ffm_conv_tiled(ffm_model *model, const ffm_conv_op *op, const void *input, 
     uint8_t *patch = scratch;
     uint32_t *lanes = (void *)(patch + op->depth);
     tiles row = {channels, output, filters, 2 * op->output.zero + 1, lanes, lanes + op->depth / 2 * LANES,
-                 channels + filters, ffm_weights_of(model, op, channels)};
+                 channels + filters, (1 - op->depth / 2) & (UNROLLED - 1), ffm_weights_of(model, op, channels)};
 
     for (int32_t next = 0; next < last + LANES; next += LANES) {
         const int32_t first = next < last ? next : last; /* the last tile overlaps the one before it */

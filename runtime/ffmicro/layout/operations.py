@@ -30,7 +30,7 @@ from ffruntime.graph.tensors import Arrays
 
 CORRECTION_STEPS = 2048  # to a readout's largest weight; its int16 correction can then be 16 times that weight
 DEPTH_UNIT = 8  # weights that the convolution's inner loop takes from a filter at a time
-TILE_POSITIONS, TAP_UNIT, CHANNEL_UNIT = 3, 3, 4  # as in conv_tiled.c and conv_depthwise.c
+TILE_POSITIONS, CHANNEL_UNIT = 3, 4  # as in conv_tiled.c and conv_depthwise.c
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _conv(op: Conv, place: Place) -> Kernel:
         name, packed, scratch = "conv_grouped", weight.reshape(filters, depth).T, 2 * WORD * filters
         one_each = op.groups == filters == source["channels"]
         if direct and one_each and filters % CHANNEL_UNIT == 0 and source["type"] == "FFM_INT8":
-            name, scratch = "conv_depthwise", max(scratch, 2 * WORD * round_up(depth, TAP_UNIT) + filters)
+            name, scratch = "conv_depthwise", max(scratch, 2 * WORD * depth)
 
     channels = np.column_stack([op.array(arrays, "bias"), *op.fixed_point(arrays, graph.quantization)])
     fields = {

@@ -11,7 +11,25 @@ from ffruntime.graph.network import Network
 from ffruntime.graph.quantize import int8_tensors, quantize
 
 # Upper bounds, which the tests hold against builds for each core at -Os.
-KERNEL_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 5120, 6144, 4096, 28
+COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 6912, 3072, 28
+KERNEL_CODE_BYTES = {
+    "add": 256,
+    "add_label": 256,
+    "affine": 192,
+    "conv": 1280,
+    "conv_grouped": 1088,
+    "energy": 448,
+    "gate": 256,
+    "goodness": 320,
+    "linear": 448,
+    "lookup": 96,
+    "mean": 256,
+    "normalize": 768,
+    "pool": 448,
+    "softmax": 640,
+    "sum": 192,
+}
+DSP_KERNELS = {"conv_tiled": ("conv", 1792), "conv_depthwise": ("conv_grouped", 1344)}  # its plain path, and its own
 STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
 HANDLE_BYTES = 40  # an ffm_model and an ffm_result, which count as stack
 
@@ -88,10 +106,12 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
         LayerFootprint(flash[number], max(schedule.live_bytes(number) for schedule in source.schedules.values()))
         for number in range(1, len(source.network.layers) + 1)
     )
-    code = KERNEL_CODE_BYTES + LEARNING_CODE_BYTES * bool(levels) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
+    steps = [step for program in source.programs.values() for step in program.steps]
+    code = COMMON_CODE_BYTES + _kernel_code_bytes({step.kernel.name for step in steps}, board)
+    code += LEARNING_CODE_BYTES * bool(levels) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
     return Footprint(
         constant_bytes=flash.total(),
-        code_bytes=code + CALL_CODE_BYTES * sum(len(program.steps) for program in source.programs.values()),
+        code_bytes=code + CALL_CODE_BYTES * len(steps),
         slot_bytes=source.slot_bytes(levels),
         arena_bytes=source.arena_bytes[INFERENCE],
         input_bytes=_input_bytes(source.network),
@@ -101,6 +121,13 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
         layers=layers,
         board=board,
     )
+
+
+def _kernel_code_bytes(names: set[str], board: Board) -> int:
+    """The linker drops the kernels that no program calls."""
+    fast = [DSP_KERNELS[name] for name in names if name in DSP_KERNELS]
+    plain = (names - DSP_KERNELS.keys()) | {name for name, _ in fast}
+    return sum(KERNEL_CODE_BYTES[name] for name in plain) + sum(size for _, size in fast) * board.dsp
 
 
 def check_fit(network: Network, sizes: Footprint) -> None:
