@@ -36,14 +36,14 @@ def cache_of(model, x):
 @pytest.mark.parametrize("seed", range(3))
 def test_stats_puts_every_convolution_of_a_block_right(seed, tmp_path):
     exact, ranges, x = float_blocks(seed)
-    network, dim = quantize(exact, ranges), x // 3 + 20
-    evidence = Evidence(network.statistics["class.share"], 1, 0)
+    exact = replace(exact, statistics=calibrate(replace(exact, modes={}), x).statistics)  # as if of one class
+    network, dim, evidence = quantize(exact, ranges), x // 3 + 20, Evidence(np.ones(1), 1, 0)
     matched = match_statistics(network, cache_of(loaded(network, tmp_path), dim), [1, 2, 3, 4], evidence)
     before, after = (calibrate(dequantize(each), dim).statistics for each in (network, matched))
     for op in (op for layer in network.layers for op in layer.convolutions):
         usual, spread = op.array(network.statistics, "mean"), np.sqrt(op.array(network.statistics, "variance").mean())
         gaps = [np.abs(op.array(found, "mean") - usual).mean() / spread for found in (before, after)]
-        assert gaps[1] < min(0.15, gaps[0]), op.output
+        assert gaps[1] < min(0.1, gaps[0]), op.output
 
 
 @pytest.mark.parametrize("seed", range(3))
