@@ -1,6 +1,6 @@
 """The largest network that fits limits on flash, RAM and MACs, before any board is named."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,7 +16,8 @@ from fftrain.models.spec import LayerSpec, parse_spec
 from fftrain.rules.base import Rule
 from fftrain.settings import Request
 
-LIMITS = {"max_macs": COUNTS, "max_flash": BYTES, "max_ram": BYTES}  # with their units; the quickest to check first
+# With their units. The quickest to check comes first.
+LIMITS: dict[str, Mapping[str, float]] = {"max_macs": COUNTS, "max_flash": BYTES, "max_ram": BYTES}
 WIDTH_FACTORS = np.geomspace(4, 1 / 16, 49)
 
 

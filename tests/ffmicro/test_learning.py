@@ -164,7 +164,7 @@ def test_blocks_adapt_learn_and_save(plain, monkeypatch, seed):
 
 
 def test_what_a_block_has_frozen_stays_as_exported(sanitized):
-    network, x, y = fitted_blocks(0)
+    network, x, _ = fitted_blocks(0)
     first = network.layers[0]
     network = with_frozen(network, lambda layer: tuple(op.output for op in layer.learners if layer == first))
     with sanitized.build(network) as host:

@@ -147,7 +147,8 @@ def _in_cache(size: int) -> Iterator[Path]:
     try:
         yield folder
     except OSError as error:
-        raise DataError(f"Cannot keep {size / 1e9:,.1f} GB of data in {folder}: {error.strerror}. {MAKE_ROOM}") from None
+        cause = f"Cannot keep {size / 1e9:,.1f} GB of data in {folder}: {error.strerror}."
+        raise DataError(f"{cause} {MAKE_ROOM}") from None
 
 
 def read_array(stream: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
