@@ -2,6 +2,7 @@
 
 Quantised tensors and weights are uint8, 128 above their int8 values: uint8 times int8 saturates on AVX2.
 Tensors are channels last, as everywhere else. ONNX Runtime cancels the transposes around each convolution.
+A quantised ReLU or ReLU6 needs no node: the tensor's range starts at 0 and ends by 6, so saturation does the work.
 """
 
 import math
@@ -13,22 +14,29 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ffexport.writers import UnsupportedOperationError
 from ffruntime.bundle.slots import Encoding, Slot, encode
 from ffruntime.graph.network import Graph
 from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.activation import Activation
+from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.energy import Energy, grid_matrix
+from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.normalize import EPSILON, Normalize
+from ffruntime.graph.ops.pool import Pool
 from ffruntime.graph.ops.softmax import Softmax
 from ffruntime.graph.ops.sum import Sum
 from ffruntime.graph.windows import Pair
 
 OPSET, IR_VERSION = 13, 7
 CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+SELF_GATED = {"swish": "sigmoid", "hard_swish": "hard_sigmoid"}  # each is its input times that function of it
 
 
 def write_onnx(graph: Graph) -> tuple[bytes, tuple[Slot, ...]]:
@@ -43,13 +51,13 @@ class _Writer:
         self.graph = graph
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: dict[str, onnx.TensorProto] = {}
-        self.encodings: dict[str, Encoding] = {}
+        self.arrays: dict[str, tuple[str, Encoding]] = {}  # what each initializer with a slot holds
 
     # Operations.
 
     @singledispatchmethod
     def translate(self, op: Operation) -> None:
-        raise NotImplementedError(op)
+        raise UnsupportedOperationError(op, "ONNX")
 
     @translate.register
     def _(self, op: Conv) -> None:
@@ -58,17 +66,57 @@ class _Writer:
         x = source if integer else self.real(source)
         x = self.reshape(x, (weight.shape[3], 1, 1)) if op.flatten else self.emit("Transpose", x, perm=CHANNELS_FIRST)
         geometry = {"kernel_shape": weight.shape[1:3], "pads": op.padding, "strides": op.stride}
+        geometry |= {"group": op.groups} if op.groups > 1 else {}
         kernel, bias = self.constant(f"{op.output}.weight", "onnx"), self.constant(f"{op.output}.bias")
         if integer:
-            # After a ReLU the zero point is the least value, so saturation is the ReLU.
             kernel_scale = self.constant(f"{op.output}.weight_scale"), self.literal(np.uint8(128))
             y = self.emit(
                 "QLinearConv", x, *self.scale(source), kernel, *kernel_scale, *self.scale(op.output), bias, **geometry
             )
         else:
-            y = self.emit("Conv", x, kernel, bias, **geometry)
-            y = self.emit("Relu", y) if op.activation == "relu" else y
+            y = self.activate(self.emit("Conv", x, kernel, bias, **geometry), op.activation)
         self.name(self.emit("Transpose", self.max_pool(y, op.pool), perm=CHANNELS_LAST), op.output)
+
+    @translate.register
+    def _(self, op: Add) -> None:
+        y = self.emit("Add", *map(self.real, op.inputs))
+        self.store(op, y if self.graph.is_quantized(op.output) else self.activate(y, op.activation))
+
+    @translate.register
+    def _(self, op: Gate) -> None:
+        self.store(op, self.emit("Mul", *map(self.real, op.inputs)))
+
+    @translate.register
+    def _(self, op: Pool) -> None:
+        source, integer = op.inputs[0], self.graph.is_quantized(op.output)
+        x = source if integer else self.real(source)
+        if any(op.padding):  # a pool's own padding does not count as values
+            margins = self.literal(np.array([0, *op.padding[:2], 0, 0, *op.padding[2:], 0], np.int64))
+            x = self.emit("Pad", x, margins, *(self.scale(source)[1:] if integer else ()))
+        x, window = self.emit("Transpose", x, perm=CHANNELS_FIRST), {"kernel_shape": op.kernel, "strides": op.stride}
+        if op.statistic == "max" or not integer:
+            y = self.emit("MaxPool" if op.statistic == "max" else "AveragePool", x, **window)
+        else:  # the mean of the int8 values, with a nudge that takes halves away from zero
+            as_int8 = self.literal(np.float32(1)), self.literal(np.uint8(128))
+            y = self.emit("AveragePool", self.emit("DequantizeLinear", x, *as_int8), **window)
+            nudge = self.emit("Mul", self.emit("Sign", y), self.literal(np.float32(0.25 / op.area)))
+            y = self.emit("QuantizeLinear", self.emit("Add", y, nudge), *as_int8)
+        self.name(self.emit("Transpose", y, perm=CHANNELS_LAST), op.output)
+
+    @translate.register
+    def _(self, op: Mean) -> None:
+        source = op.inputs[0]
+        if not (self.graph.is_quantized(source) and self.graph.is_quantized(op.output)):
+            self.store(op, self.emit("ReduceMean", self.real(source), axes=[1, 2]))
+            return
+        # ONNX Runtime makes one integer operator of these three.
+        x = self.emit("DequantizeLinear", self.emit("Transpose", source, perm=CHANNELS_FIRST), *self.scale(source))
+        y = self.emit("QuantizeLinear", self.emit("GlobalAveragePool", x), *self.scale(op.output))
+        self.name(self.emit("Transpose", y, perm=CHANNELS_LAST), op.output)
+
+    @translate.register
+    def _(self, op: Activation) -> None:
+        self.store(op, self.activate(self.real(op.inputs[0]), op.function))
 
     @translate.register
     def _(self, op: AddLabel) -> None:
@@ -136,6 +184,15 @@ class _Writer:
     def scale(self, name: str) -> tuple[str, str]:
         return self.constant(f"{name}.scale", scalar=True), self.constant(f"{name}.zero_point", "onnx", scalar=True)
 
+    def activate(self, x: str, function: str) -> str:
+        if function in SELF_GATED:
+            return self.emit("Mul", x, self.activate(x, SELF_GATED[function]))
+        if function == "hard_sigmoid":
+            return self.emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+        if function == "relu6":
+            return self.emit("Clip", x, self.literal(np.float32(0)), self.literal(np.float32(6)))
+        return x if function == "none" else self.emit({"relu": "Relu", "sigmoid": "Sigmoid"}[function], x)
+
     def squares(self, name: str) -> str:  # [batch, positions, channels]
         height, width, channels = self.graph.extents[name].shape
         x = self.real(name)
@@ -150,7 +207,7 @@ class _Writer:
     # The file.
 
     def emit(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{kind.lower()}{len(self.nodes)}"
+        output = self.unused(f"{kind.lower()}{len(self.nodes)}")
         self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
         return output
 
@@ -160,15 +217,20 @@ class _Writer:
         self.nodes[-1].output[0] = name
 
     def literal(self, array: Any) -> str:
-        name = f"literal{len(self.initializers)}"
+        name = self.unused(f"literal{len(self.initializers)}")
         self.initializers[name] = numpy_helper.from_array(np.asarray(array), name)
         return name
 
     def constant(self, name: str, encoding: Encoding = "plain", scalar: bool = False) -> str:
         array = encode(self.graph.constants[name], encoding)
-        self.initializers[name] = numpy_helper.from_array(array.reshape(()) if scalar else array, name)
-        self.encodings[name] = encoding
-        return name
+        own = self.unused(name)
+        self.initializers[own] = numpy_helper.from_array(array.reshape(()) if scalar else array, own)
+        self.arrays[own] = name, encoding
+        return own
+
+    def unused(self, name: str) -> str:
+        """ONNX has one set of names for everything, and the graph's tensors may be called anything."""
+        return self.unused(f"{name}_") if name in self.graph.extents else name
 
     def finish(self) -> tuple[bytes, tuple[Slot, ...]]:
         inputs, outputs = ([self.describe(name) for name in names] for names in (self.graph.inputs, self.graph.outputs))
@@ -180,8 +242,8 @@ class _Writer:
         for name, tensor in self.initializers.items():
             record = tensor.SerializeToString()  # starts with the tensor's name, and ends with its data
             end = content.index(record, end) + len(record)
-            if name in self.encodings:
-                slots.append(Slot(name, self.encodings[name], end - len(tensor.raw_data)))
+            if name in self.arrays:
+                slots.append(Slot(*self.arrays[name], end - len(tensor.raw_data)))
         return content, tuple(slots)
 
     def describe(self, name: str) -> onnx.ValueInfoProto:

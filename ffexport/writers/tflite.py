@@ -8,22 +8,31 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from ffexport.writers import UnsupportedOperationError
 from ffexport.writers.tflite_file import Code, TFLiteFile, table
 from ffruntime.bundle.slots import Encoding, Slot
 from ffruntime.graph.network import INPUT, Graph
-from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops import Operation, Rectifier
+from ffruntime.graph.ops.activation import Activation
+from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.energy import Energy, grid_cell
+from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.normalize import EPSILON, Normalize
+from ffruntime.graph.ops.pool import Pool
 from ffruntime.graph.ops.softmax import Softmax
 from ffruntime.graph.ops.sum import Sum
+from ffruntime.graph.windows import Padding
 
 VALID, SAME = schema.Padding.VALID, schema.Padding.SAME
-RELU, NO_RELU = schema.ActivationFunctionType.RELU, schema.ActivationFunctionType.NONE
+Fused = schema.ActivationFunctionType
+RECTIFIERS = {"none": Fused.NONE, "relu": Fused.RELU, "relu6": Fused.RELU6}
+FUNCTIONS = {"relu": Code.RELU, "relu6": Code.RELU6, "hard_swish": Code.HARD_SWISH, "sigmoid": Code.LOGISTIC}
 
 
 def write_tflite(graph: Graph, micro: bool = False) -> tuple[bytes, tuple[Slot, ...]]:
@@ -45,32 +54,67 @@ class _Writer:
 
     @singledispatchmethod
     def translate(self, op: Operation) -> None:
-        raise NotImplementedError(op)
+        raise UnsupportedOperationError(op, "TFLite")
 
     @translate.register
     def _(self, op: Conv) -> None:
         source, weight = op.inputs[0], op.array(self.graph.parameters, "weight")
-        held, made = (source, op.output) if weight.dtype == np.int8 else (None, None)
-        x = self.signed(source) if held else self.real(source)
+        x, held, made = self.operand(op), self.like(op, source), self.like(op, op.output)
         rows, height, width, channels = self.shape(source)
         shape = (rows, *op.unpooled(self.graph.extents[source], self.graph.parameters))
-        same = op.stride == (1, 1) and weight.shape[1:3] == tuple(2 * margin + 1 for margin in op.padding[:2])
+        # A strided convolution of a version 1 network keeps its explicit padding, so that its file never changes.
+        same = (op.stride == (1, 1) or op.exact) and _is_same(op, (height, width), weight.shape[1:3], shape[1:3])
+        narrow = op.stride == (1, 1) and op.groups == 1 and weight.shape[2] == 3 and channels <= 4 and width % 2 == 0
         if op.flatten:  # as a convolution, since old engines ignore per-channel scales in FULLY_CONNECTED
             y = self.convolve(op, self.reshape(x, (rows, 1, 1, weight.shape[3]), held), shape, made, VALID)
-        elif same and weight.shape[2] == 3 and channels <= 4 and width % 2 == 0 and not self.micro:
+        elif same and narrow and not self.micro:
             # XNNPACK rounds a pixel's channels up to 8. With two pixels seen as one, a third less of that is waste.
-            lines = self.pad(
-                self.reshape(x, (rows, height, width * channels), held), (0, op.padding[0], channels), held
-            )
+            lines = self.reshape(x, (rows, height, width * channels), held)
+            lines = self.pad(lines, (op.padding[0], channels, op.padding[2], channels), held)
             pairs = self.reshape(lines, (*self.file.shape(lines)[:2], width // 2 + 1, 2 * channels), held)
             y = self.reshape(
                 self.convolve(op, pairs, (rows, height, width // 2, 2 * shape[3]), made, VALID, "paired"), shape, made
             )
         else:
-            y = self.convolve(
-                op, x if same else self.pad(x, (0, *op.padding[:2], 0), held), shape, made, SAME if same else VALID
-            )
+            y = self.convolve(op, x if same else self.pad(x, op.padding, held), shape, made, SAME if same else VALID)
         self.stored[op.output] = self.max_pool(y, op, made)
+
+    @translate.register
+    def _(self, op: Add) -> None:
+        self.stored[op.output] = self.add(
+            self.operand(op), self.operand(op, 1), op.activation, self.like(op, op.output)
+        )
+
+    @translate.register
+    def _(self, op: Gate) -> None:
+        self.stored[op.output] = self.multiply(self.operand(op), self.operand(op, 1), self.like(op, op.output))
+
+    @translate.register
+    def _(self, op: Pool) -> None:
+        """TFLite's own padding does not count as values, so ours is always explicit."""
+        x = self.pad(self.operand(op), op.padding, self.like(op, op.inputs[0]))
+        code = Code.MAX_POOL_2D if op.statistic == "max" else Code.AVERAGE_POOL_2D
+        options = _pool_options(op.kernel, op.stride)
+        self.stored[op.output] = self.file.emit(code, [x], self.shape(op.output), self.like(op, op.output), options)
+
+    @translate.register
+    def _(self, op: Mean) -> None:
+        if self.graph.is_quantized(op.inputs[0]) and self.graph.is_quantized(op.output):
+            self.stored[op.output] = self.mean(self.operand(op), (1, 2), op.output)
+        else:
+            self.store(op, self.mean(self.real(op.inputs[0]), (1, 2)))
+
+    @translate.register
+    def _(self, op: Activation) -> None:
+        """In float, since the int8 operators of most engines are a step off here and there."""
+        x, shape = self.real(op.inputs[0]), self.shape(op.output)
+        if op.function == "hard_sigmoid":
+            y = self.multiply(self.add(x, self.file.literal([3.0]), "relu6"), self.file.literal([1 / 6]))
+        elif op.function == "swish":
+            y = self.multiply(x, self.file.emit(Code.LOGISTIC, [x], shape))
+        else:
+            y = self.file.emit(FUNCTIONS[op.function], [x], shape)
+        self.store(op, y)
 
     @translate.register
     def _(self, op: AddLabel) -> None:
@@ -80,7 +124,7 @@ class _Writer:
             shares = self.dense([self.real(op.inputs[1]), self.constant(op, "table", "transposed"), -1], flat)
         else:
             shares = self.constant(op, "neutral" if op.labels == "neutral" else "table")
-        y = self.add(shares, self.reshape(self.real(op.inputs[0]), (1, flat[1])), RELU)
+        y = self.add(shares, self.reshape(self.real(op.inputs[0]), (1, flat[1])), "relu")
         self.store(op, self.max_pool(self.reshape(y, (rows, *sides)), op, None))
 
     @translate.register
@@ -143,7 +187,15 @@ class _Writer:
             self._reals[name] = self.file.emit(Code.DEQUANTIZE, [self.stored[name]], self.shape(name))
         return self._reals.get(name, self.stored[name])
 
-    def signed(self, name: str) -> int:
+    def like(self, op: Operation, name: str) -> str | None:
+        """The tensor whose quantisation `name` has within `op`: its own, or none if `op` is float."""
+        return name if self.graph.is_quantized(op.output) else None
+
+    def operand(self, op: Operation, index: int = 0) -> int:
+        """An input of an operation that has both an int8 form and a float one."""
+        name = op.inputs[index]
+        if not self.graph.is_quantized(op.output):
+            return self.real(name)
         if name != INPUT:
             return self.stored[name]
         # XNNPACK cannot turn uint8 into int8. Going through float is exact, and faster than leaving XNNPACK.
@@ -164,18 +216,23 @@ class _Writer:
     def convolve(
         self, op: Conv, x: int, shape: Sequence[int], like: str | None, padding: int, encoding: Encoding = "plain"
     ) -> int:
-        options = table(schema.Conv2DOptionsT, padding=padding, strideH=op.stride[0], strideW=op.stride[1])
-        options.fusedActivationFunction = RELU if op.activation == "relu" else NO_RELU
+        if 1 < op.groups == self.file.shape(x)[3]:
+            code, encoding = Code.DEPTHWISE_CONV_2D, "depthwise"
+            options = table(schema.DepthwiseConv2DOptionsT, depthMultiplier=shape[3] // op.groups)
+        else:
+            code, options = Code.CONV_2D, schema.Conv2DOptionsT()
+        options.padding, options.fusedActivationFunction = padding, RECTIFIERS[op.activation]
+        options.strideH, options.strideW = op.stride
         inputs = [x, self.constant(op, "weight", encoding), self.constant(op, "bias", encoding)]
-        return self.file.emit(Code.CONV_2D, inputs, shape, like, options)
+        return self.file.emit(code, inputs, shape, like, options)
 
-    def pad(self, x: int, margins: Sequence[int], like: str | None) -> int:
-        if not any(margins):
+    def pad(self, x: int, padding: Padding, like: str | None) -> int:
+        """The second and third axes."""
+        if not any(padding):
             return x
-        shape = [side + 2 * margin for side, margin in zip(self.file.shape(x), margins, strict=True)]
-        return self.file.emit(
-            Code.PAD, [x, self.file.literal([(m, m) for m in margins])], shape, like, schema.PadOptionsT()
-        )
+        margins = [(0, 0), padding[::2], padding[1::2], (0, 0)][: len(self.file.shape(x))]
+        shape = [side + sum(margin) for side, margin in zip(self.file.shape(x), margins, strict=True)]
+        return self.file.emit(Code.PAD, [x, self.file.literal(margins)], shape, like, schema.PadOptionsT())
 
     def max_pool(self, x: int, op: Conv | AddLabel, like: str | None) -> int:
         if op.pool == (1, 1):
@@ -185,21 +242,21 @@ class _Writer:
     def dense(self, inputs: list[int], shape: Sequence[int]) -> int:
         return self.file.emit(Code.FULLY_CONNECTED, inputs, shape, None, schema.FullyConnectedOptionsT())
 
-    def add(self, a: int, b: int, activation: int = NO_RELU) -> int:
-        options = table(schema.AddOptionsT, fusedActivationFunction=activation)
-        return self.file.emit(Code.ADD, [a, b], self.file.shape(a), None, options)
+    def add(self, a: int, b: int, activation: Rectifier = "none", like: str | None = None) -> int:
+        options = table(schema.AddOptionsT, fusedActivationFunction=RECTIFIERS[activation])
+        return self.file.emit(Code.ADD, [a, b], self.file.shape(a), like, options)
 
-    def multiply(self, a: int, b: int) -> int:
-        return self.file.emit(Code.MUL, [a, b], self.file.shape(a), None, schema.MulOptionsT())
+    def multiply(self, a: int, b: int, like: str | None = None) -> int:
+        return self.file.emit(Code.MUL, [a, b], self.file.shape(a), like, schema.MulOptionsT())
 
     def squares(self, name: str) -> int:
         return self.multiply(self.real(name), self.real(name))
 
-    def mean(self, x: int) -> int:
-        """Over the second axis, which stays, with a size of 1."""
-        rows, _, *rest = self.file.shape(x)
+    def mean(self, x: int, axes: Sequence[int] = (1,), like: str | None = None) -> int:
+        """The axes stay, with a size of 1."""
+        shape = [1 if axis in axes else side for axis, side in enumerate(self.file.shape(x))]
         options = table(schema.ReducerOptionsT, keepDims=True)
-        return self.file.emit(Code.MEAN, [x, self.file.literal([1])], (rows, 1, *rest), None, options)
+        return self.file.emit(Code.MEAN, [x, self.file.literal(axes)], shape, like, options)
 
     def flatten(self, x: int) -> int:
         rows, *sides = self.file.shape(x)
@@ -208,6 +265,14 @@ class _Writer:
     def reshape(self, x: int, shape: Sequence[int], like: str | None = None) -> int:
         same = self.file.shape(x) == tuple(shape)
         return x if same else self.file.emit(Code.RESHAPE, [x, self.file.literal(shape)], shape, like)
+
+
+def _is_same(op: Conv, sides: Sequence[int], kernel: Sequence[int], output: Sequence[int]) -> bool:
+    """Whether SAME gives this output, from the same zeros in front."""
+    return all(
+        made == math.ceil(side / stride) and front == max((made - 1) * stride + size - side, 0) // 2
+        for side, size, made, stride, front in zip(sides, kernel, output, op.stride, op.padding[:2], strict=True)
+    )
 
 
 def _pool_options(size: Sequence[int], stride: Sequence[int]) -> Any:

@@ -12,7 +12,10 @@ from ffruntime.graph.tensors import Arrays
 
 Code = schema.BuiltinOperator
 # The oldest version of each operator that takes int8. Every other operator is used at version 1.
-INT8_VERSIONS = {Code.CONV_2D: 3, Code.MAX_POOL_2D: 2, Code.PAD: 2, Code.DEQUANTIZE: 2}
+INT8_VERSIONS = dict.fromkeys((Code.CONV_2D, Code.DEPTHWISE_CONV_2D), 3) | dict.fromkeys(
+    (Code.ADD, Code.AVERAGE_POOL_2D, Code.DEQUANTIZE, Code.MAX_POOL_2D, Code.MEAN, Code.MUL, Code.PAD), 2
+)
+GROUPED_CONV_VERSION = 6
 
 
 def table(kind: Any, **fields: Any) -> Any:
@@ -66,7 +69,9 @@ class TFLiteFile:
         self._tensors[index].name = name
         self._marks.append((name, encoding, index, "data"))
         if f"{name}_scale" in self._arrays:
-            self._quantize(index, f"{name}_scale", encoding, np.zeros(len(array), np.int64))
+            axis = array.ndim - 1 if encoding == "depthwise" else 0
+            self._quantize(index, f"{name}_scale", encoding, np.zeros(array.shape[axis], np.int64))
+            self._tensors[index].quantization.quantizedDimension = axis
         return index
 
     def emit(
@@ -74,6 +79,8 @@ class TFLiteFile:
     ) -> int:
         """Append an operator, and return its output."""
         version = INT8_VERSIONS.get(code, 1) if self._tensors[inputs[0]].type == schema.TensorType.INT8 else 1
+        if code == Code.CONV_2D and self.shape(inputs[0])[3] != self.shape(inputs[1])[3]:
+            version = GROUPED_CONV_VERSION
         output = self.tensor(shape, like)
         operator = table(schema.OperatorT, inputs=inputs, outputs=[output], builtinOptions=options)
         operator.opcodeIndex = self._codes.setdefault((code, version), len(self._codes))

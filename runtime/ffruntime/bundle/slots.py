@@ -8,7 +8,7 @@ import numpy as np
 
 from ffruntime.graph.tensors import Arrays
 
-Encoding = Literal["plain", "int64", "transposed", "paired", "onnx"]
+Encoding = Literal["plain", "int64", "transposed", "paired", "depthwise", "onnx"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ def encode(array: np.ndarray, encoding: Encoding) -> np.ndarray:
         return array.T
     if encoding == "paired":
         return _paired(array)
+    if encoding == "depthwise":  # TFLite takes these kernels as [1, height, width, out]
+        return array.transpose(3, 1, 2, 0) if array.ndim == 4 else array
     if encoding == "onnx":
         array = array.transpose(0, 3, 1, 2) if array.ndim == 4 else array
         return (array.astype(np.int16) + 128).astype(np.uint8) if array.dtype == np.int8 else array
