@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ffruntime.base.atomic import replace_file
 from ffruntime.base.records import from_plain, to_plain
+from ffruntime.bundle.foreign import advice_for
 from ffruntime.errors import FFError
 from ffruntime.graph import version1
 from ffruntime.graph.network import Layer, Mode, Network
@@ -147,6 +148,8 @@ def read_file(path: Path, kind: str) -> dict[str, Any]:
     if not path.is_file():
         cause = "is a folder, not a checkpoint" if path.is_dir() else "does not exist"
         raise CheckpointError(f"{path} {cause}. Give the file that `fftrain DATA -o model.pt` wrote.")
+    if advice := advice_for(path):
+        raise CheckpointError(advice)
     broken = CheckpointError(f"{path} is cut short, or is not a checkpoint. Copy it again, or train one with fftrain.")
     if not zipfile.is_zipfile(path):
         raise broken

@@ -8,6 +8,8 @@ from typing import Any, Literal, Optional
 
 from ffruntime.base.limits import MANIFEST_BYTES
 from ffruntime.base.records import from_plain, to_plain
+from ffruntime.bundle import MANIFEST
+from ffruntime.bundle.foreign import advice_for
 from ffruntime.bundle.slots import Slot
 from ffruntime.errors import BundleError
 from ffruntime.graph import version1
@@ -16,7 +18,6 @@ from ffruntime.graph.stored import Index
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 
-MANIFEST = "manifest.json"
 FORMAT, VERSION = "ffedge-bundle", 2
 REMEDY = "Copy the bundle again, or export it again."
 
@@ -51,7 +52,8 @@ def read_manifest(folder: Path) -> Manifest:
         cause = (
             f"it has no {MANIFEST}" if folder.is_dir() else "it is a file" if folder.exists() else "it does not exist"
         )
-        raise BundleError(f"{folder} is not a bundle: {cause}. Make one with `ffexport --target rpi model.pt`.")
+        fix = "Make one with `ffexport --target rpi model.pt`."
+        raise BundleError(advice_for(folder) or f"{folder} is not a bundle: {cause}. {fix}")
     if path.stat().st_size > MANIFEST_BYTES:
         raise BundleError(f"{path} is larger than the limit of {MANIFEST_BYTES >> 20} MB. {REMEDY}")
     try:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Optional, Union
 
 import numpy as np
 
+from ffruntime.bundle.foreign import advice_for
 from ffruntime.data import arrays, labels
 from ffruntime.data.layouts import archives, builtin, folders
 from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples
@@ -78,7 +79,8 @@ def _read_split(source: Union[str, Path], split: str) -> Optional[Raw]:
     if path.suffix.lower() == ".npy":
         return Raw(archives.read_npy(path)) if split == "train" else None
     if not path.is_dir():
-        raise DataError(f"{source} is not a data set. Pass a folder, an .npz or a CSV (save a spreadsheet as CSV).")
+        fix = "Pass a folder, an .npz or a CSV (save a spreadsheet as CSV)."
+        raise DataError(advice_for(path) or f"{source} is not a data set. {fix}")
     if not os.access(path, os.R_OK | os.X_OK):
         raise DataError(f"Cannot read {source}. Check its permissions.")
     if archives.holds_idx(path):
