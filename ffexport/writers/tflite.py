@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import reduce, singledispatchmethod
 from typing import Any
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ffexport.writers import UnsupportedOperationError
