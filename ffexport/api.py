@@ -1,6 +1,7 @@
 """From a checkpoint to a bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,10 +12,13 @@ from ffboards import Board, load_board
 from ffexport.bundle import selfcheck
 from ffexport.bundle.linux import model_files, runtime_files
 from ffexport.bundle.staging import check_replaceable, staged
-from ffexport.profiling import bundle_reports
+from ffexport.precision import network_at
+from ffexport.profile.estimate import profile_network
+from ffexport.profile.files import bundle_reports
+from ffexport.profile.record import Profile
 from ffexport.writers.c import write_library
 from ffruntime.bundle.files import Bundle
-from ffruntime.data import Samples, load_samples
+from ffruntime.data import load_samples
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import Network
 from ffruntime.graph.probes import probes
@@ -33,6 +37,7 @@ class Export:
     network: Network
     checked: tuple[str, ...]  # the engines that agreed
     evaluations: dict[str, Evaluation]  # by precision, if data was given
+    profile: Profile  # what the bundle's report shows
 
 
 def export(
@@ -47,31 +52,32 @@ def export(
 ) -> Export:
     """Write a bundle for `target`, as `ffexport` does. If anything fails, `output` stays as it was."""
     board = _with_formats(load_board(target), formats)
-    if precision not in ("int8", "float"):
-        raise OptionError(f"There is no precision {precision!r}. Use int8 or float.")
     folder = Path(output or DEFAULT_FOLDER)
     checkpoint = model.checkpoint if isinstance(model, Trained) else read_checkpoint(model)
     title = "model" if isinstance(model, Trained) else Path(model).name
     check_replaceable(folder, force)
-    network = checkpoint.int8() if precision == "int8" else checkpoint.network
+    network = network_at(precision, checkpoint, [board])
     samples = load_samples(data, network.preprocessing, network.task, split="test") if data else None
     model_id = checkpoint.model_id(precision)
     identity = (model_id, checkpoint.summary.settings.rule)
 
-    files = model_files(network, board, *identity)
-    checked, evaluation = _try_out(files, samples)
-    evaluations = {precision: evaluation} if evaluation else {}
+    files = model_files(network, board, *identity, one_pass_only=board.is_microcontroller)
+    with _unpacked(files) as scratch:
+        checked = selfcheck.check(Bundle.open(scratch), np.asarray(samples.x[:8]) if samples else probes(network))
+        evaluations = {precision: evaluate(Model(scratch), samples)} if samples else {}
     if samples and precision == "int8":
-        evaluations["float"] = _try_out(model_files(checkpoint.network, board, *identity), samples)[1]  # type: ignore[assignment]
+        with _unpacked(model_files(checkpoint.network, board, *identity, one_pass_only=True)) as scratch:
+            evaluations["float"] = evaluate(Model(scratch), samples)
     if board.is_microcontroller:
         files = {name: content for name, content in files.items() if name == "model.tflite"}
         if "c" in board.formats:
             files |= write_library(network, board, folder.name if output else Path(title).stem, model_id)
     else:
         files |= runtime_files(network, board)
+    profile = profile_network(network, [board], title)
     with staged(folder) as draft:
-        _write(draft, files | bundle_reports(network, board, title))
-    return Export(folder, board, network, checked, evaluations)
+        _write(draft, files | bundle_reports(profile))
+    return Export(folder, board, network, tuple(checked), evaluations, profile)
 
 
 def _with_formats(board: Board, formats: Sequence[str]) -> Board:
@@ -83,12 +89,11 @@ def _with_formats(board: Board, formats: Sequence[str]) -> Board:
     return replace(board, formats=tuple(name for name in board.formats if name in wanted or not wanted))
 
 
-def _try_out(files: dict[str, bytes], samples: Samples | None) -> tuple[tuple[str, ...], Evaluation | None]:
+@contextmanager
+def _unpacked(files: dict[str, bytes]) -> Iterator[Path]:
     with TemporaryDirectory() as scratch:
         _write(Path(scratch), files)
-        bundle = Bundle.open(Path(scratch))
-        checked = selfcheck.check(bundle, np.asarray(samples.x[:8]) if samples else probes(bundle.network))
-        return tuple(checked), evaluate(Model(scratch), samples) if samples else None
+        yield Path(scratch)
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:

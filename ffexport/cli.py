@@ -32,7 +32,7 @@ def _list_targets(context: click.Context, parameter: click.Parameter, asked: boo
 def main(as_json: bool, **options: Any) -> None:
     """Export MODEL, a checkpoint of fftrain, as a bundle: one folder with all that the board needs."""
     from ffexport.api import export
-    from ffexport.profiling import print_summary
+    from ffexport.profile.terminal import print_summary
 
     try:
         done = export(**options)
@@ -43,9 +43,8 @@ def main(as_json: bool, **options: Any) -> None:
         where = {"bundle": str(done.folder), "report": str(report), "target": done.board.name}
         print_json({**where, "checked": done.checked, "evaluations": to_plain(done.evaluations)})
         return
-    print_summary(done.network, done.board)
+    print_summary(done.profile)
     for precision, result in done.evaluations.items():
-        figure = f"Error {result.error:.2f}%" if result.rmse is None else f"RMSE {result.rmse:.5g}"
-        click.echo(f"{figure} as {precision}, on {result.samples:,} samples.")
+        click.echo(f"{result.headline} as {precision}, on {result.samples:,} samples.")
     click.echo(f"Self-check passed on {', '.join(done.checked)}.")
     click.echo(harmless(f"Wrote {done.folder}. Report: {report}"))

@@ -20,7 +20,7 @@ from ffboards.board import Board
 
 class Work(NamedTuple):
     macs: float
-    dense: bool = False  # each weight is read for one MAC, so memory sets the pace
+    dense: bool = False  # each weight, or in a depthwise layer each input, is read for one MAC, so memory sets the pace
     precision: str = "int8"
 
 

@@ -8,10 +8,10 @@ import ffruntime
 from ffboards import Board
 from ffexport.writers.onnx import write_onnx
 from ffexport.writers.tflite import write_tflite
-from ffruntime.bundle.files import WEIGHTS, graphs_of, pack_weights
+from ffruntime.bundle.files import MODEL, WEIGHTS, graphs_of, pack_weights
 from ffruntime.bundle.manifest import MANIFEST, File, Manifest, sha256
 from ffruntime.bundle.slots import Slot
-from ffruntime.graph.network import Graph, Network
+from ffruntime.graph.network import ONE_PASS, Graph, Network
 from ffruntime.graph.stored import Index
 
 WRITERS: dict[str, Callable[[Graph], tuple[bytes, tuple[Slot, ...]]]] = {"tflite": write_tflite, "onnx": write_onnx}
@@ -30,13 +30,14 @@ run_bundle(Path(__file__).parent)
 '''
 
 
-def model_files(network: Network, board: Board, model_id: str, rule: str) -> dict[str, bytes]:
+def model_files(
+    network: Network, board: Board, model_id: str, rule: str, one_pass_only: bool = False
+) -> dict[str, bytes]:
     """The weights, a file per graph and format, and the manifest that lists them."""
     writers = WRITERS | {"tflite": partial(write_tflite, micro=board.is_microcontroller)}
     formats = writers.keys() & set(board.formats)
-    written = {
-        f"{stem}.{name}": writers[name](graph) for stem, graph in graphs_of(network).items() for name in sorted(formats)
-    }
+    graphs = {MODEL: network.segments(ONE_PASS)[0]} if one_pass_only else graphs_of(network)
+    written = {f"{stem}.{name}": writers[name](graph) for stem, graph in graphs.items() for name in sorted(formats)}
     written[WEIGHTS] = pack_weights(network), ()
     files = {name: File(sha256(content), slots) for name, (content, slots) in written.items()}
     manifest = Manifest(

@@ -33,15 +33,18 @@ def main(
     """Show which boards MODEL, a checkpoint of fftrain, fits, how fast it will be, and what each figure rests on."""
     if output and (output.suffix.lower() not in (".html", ".htm") or output.is_dir()):
         raise OptionError(f"The report is a page, so it cannot be {output}. Use a file name that ends in .html.")
-    from ffexport import profiling
+    from ffexport.profile.budgets import over_budget
+    from ffexport.profile.files import to_html, to_json
+    from ffexport.profile.terminal import print_profile
+    from ffexport.profiling import profile
 
-    result = profiling.profile(**options)
+    result = profile(**options)
     if output:
-        replace_file(output, profiling.to_html(result))
+        replace_file(output, to_html(result))
     if as_json:
-        click.echo(profiling.to_json(result))
+        click.echo(to_json(result))
     else:
-        profiling.print_profile(result)
+        print_profile(result)
         click.echo(harmless(f"Wrote {output}.") if output else "For every layer, mode and level: -o report.html")
-    if over := profiling.over_budget(result, max_flash, max_ram, max_latency, must_fit=bool(options["targets"])):
+    if over := over_budget(result, max_flash, max_ram, max_latency, must_fit=bool(options["targets"])):
         raise click.ClickException("\n".join(map(harmless, over)))

@@ -9,8 +9,12 @@ from ffexport.profile.record import LayerShape, ModeCost
 from ffruntime.graph.exits import CALL_MACS
 from ffruntime.graph.network import ONE_PASS, Graph, Network
 from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.mean import Mean
+from ffruntime.graph.ops.pool import Pool
+from ffruntime.measure.describe import describe_layer
 
 WEIGHT_ROLES = ("weight", "weight_scale", "bias", "gain", "offset", "neutral")
 STEPS_PER_VALUE = 2  # an operation without weights loads and converts each value, then computes with it
@@ -20,7 +24,7 @@ def layer_shapes(network: Network) -> tuple[LayerShape, ...]:
     graph, layer_ops = one_pass_layers(network)
     return tuple(
         LayerShape(
-            description=_describe(layer.ops, graph),
+            description=describe_layer(network, layer),
             output=graph.extents[layer.output].shape,
             macs=sum(op.macs(graph.extents[op.inputs[0]], graph.parameters) for op in ops),
             weight_bytes=weight_bytes(ops, graph),
@@ -42,14 +46,14 @@ def weight_bytes(ops: Iterable[Operation], graph: Graph) -> int:
     return sum(graph.parameters[name].nbytes for name in names if name in graph.parameters)
 
 
-def bytes_in_use(ops: Iterable[Operation], graph: Graph) -> int:
-    """The most that one operation reads and writes in a stock engine, which holds the map before the pool."""
-
-    def of(op: Operation) -> int:
-        unpooled = math.prod(op.pool) if isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1) else 0
-        return sum(_tensor_bytes(name, graph) for name in op.inputs) + (1 + unpooled) * _tensor_bytes(op.output, graph)
-
-    return max(map(of, ops), default=0)
+def bytes_in_use(graph: Graph) -> dict[str, int]:
+    """By each operation's output, what a stock engine holds while it runs, with all that waits to be read later."""
+    waiting, in_use = set(graph.outputs), {}
+    for op in reversed(graph.ops):
+        waiting |= {op.output, *op.inputs}
+        in_use[op.output] = sum(_tensor_bytes(name, graph) for name in waiting) + _passing_bytes(op, graph)
+        waiting.remove(op.output)
+    return in_use
 
 
 def mode_cost(network: Network, name: str) -> ModeCost:
@@ -81,22 +85,24 @@ def _segments_reached(network: Network, name: str) -> list[tuple[float, Graph]]:
 def _work(op: Operation, graph: Graph) -> Work:
     source, output = graph.extents[op.inputs[0]], graph.extents[op.output]
     macs = op.macs(source, graph.parameters)
+    whole_numbers = (
+        graph.is_quantized(op.output) if op.integer else isinstance(op, Mean) and graph.is_quantized(op.inputs[0])
+    )
+    precision = "int8" if whole_numbers else "float"
     if isinstance(op, Conv):
-        dense = op.unpooled(source, graph.parameters)[:2] == (1, 1)
-        return Work(macs, dense, "int8" if graph.is_quantized(op.output) else "float")
-    return Work(macs or STEPS_PER_VALUE * max(source.size * output.rows // source.rows, output.size), True, "float")
+        depthwise = 1 < op.groups == source.shape[-1]
+        return Work(macs, depthwise or op.unpooled(source, graph.parameters)[:2] == (1, 1), precision)
+    if isinstance(op, Pool):
+        return Work(op.area * output.size, True, precision)
+    return Work(macs or STEPS_PER_VALUE * max(source.size * output.rows // source.rows, output.size), True, precision)
+
+
+def _passing_bytes(op: Operation, graph: Graph) -> int:
+    """What exists only within an operation: the map before a pool, or an activation's input and output as float."""
+    if isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1):
+        return math.prod(op.pool) * _tensor_bytes(op.output, graph)
+    return 8 * graph.extents[op.output].size if isinstance(op, Activation) and graph.is_quantized(op.output) else 0
 
 
 def _tensor_bytes(name: str, graph: Graph) -> int:
     return graph.extents[name].size * (1 if graph.is_quantized(name) else 4)
-
-
-def _describe(ops: tuple[Operation, ...], graph: Graph) -> str:
-    words = []
-    for op in ops:
-        if isinstance(op, Conv):
-            _, height, width, _ = op.array(graph.parameters, "weight").shape
-            words.append("dense" if op.flatten else f"conv {height}x{width}")
-        if isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1):
-            words.append("pool")
-    return ", ".join(words)

@@ -92,7 +92,8 @@ def _memory_in_c(network: Network, board: Board) -> _Memory:
 def _memory_in_engine(network: Network, board: Board) -> _Memory:
     graph, layer_ops = one_pass_layers(network)
     file, _ = WRITERS["tflite" if "tflite" in board.formats else "onnx"](graph)
-    layers = [(weight_bytes(ops, graph), bytes_in_use(ops, graph)) for ops in layer_ops]
+    in_use = bytes_in_use(graph)
+    layers = [(weight_bytes(ops, graph), max((in_use[op.output] for op in ops), default=0)) for ops in layer_ops]
     ram = max(ram for _, ram in layers)
     if board.is_microcontroller:
         return _Memory(len(file), ram, layers, {}, {})

@@ -16,6 +16,7 @@ from ffruntime.graph import version1
 from ffruntime.graph.network import ONE_PASS, Graph, Network
 from ffruntime.graph.stored import Index, stored_arrays, with_arrays
 
+MODEL = "model"  # the stem of the one-pass graph's files
 WEIGHTS = "weights.npz"
 STATE = "state"  # the folder, inside a bundle unless the user names another, for what the device learns
 
@@ -25,7 +26,7 @@ def layer_stem(number: int) -> str:
 
 
 def segment_stem(mode: str, index: int) -> str:
-    return "model" if mode == ONE_PASS else f"segments/{mode}-{index + 1}"
+    return MODEL if mode == ONE_PASS else f"segments/{mode}-{index + 1}"
 
 
 def graphs_of(network: Network) -> dict[str, Graph]:
@@ -59,15 +60,22 @@ class Bundle:
     def _root(self) -> Path:
         return self.folder.resolve()
 
+    @cached_property
+    def _checked(self) -> set[tuple[object, ...]]:
+        return set()
+
     def read(self, name: str) -> bytes:
+        """A file is hashed once, and again only if it has been written or replaced since."""
         path = self.folder / name
         if not path.resolve().is_relative_to(self._root):
             raise BundleError(f"{self.folder} is damaged: {name!r} lies outside it. {REMEDY}")
         if not path.is_file() or name not in self.manifest.files:
             raise BundleError(f"{self.folder} is damaged: {name} is missing. {REMEDY}")
-        content = path.read_bytes()
-        if sha256(content) != self.manifest.files[name].sha256:
+        content, status = path.read_bytes(), path.stat()
+        stamp = name, status.st_ino, len(content), status.st_mtime_ns, status.st_ctime_ns
+        if stamp not in self._checked and sha256(content) != self.manifest.files[name].sha256:
             raise BundleError(f"{self.folder} is damaged: {name} does not match its checksum. {REMEDY}")
+        self._checked.add(stamp)
         return content
 
     @cached_property

@@ -37,6 +37,5 @@ def command(bundle: Path, data: str, as_json: bool, **options: Any) -> None:
         )
     if result.rmse_by_target:
         print_table(["target", "RMSE"], [[name, f"{rmse:.5g}"] for name, rmse in result.rmse_by_target.items()])
-    figure = f"Error {result.error:.2f}%" if model.task.classifies else f"RMSE {result.rmse:.5g}"
     cost = f"{result.mode} on {result.engine}, {show(result.mean_macs, COUNTS)} MACs a sample"
-    click.echo(f"{figure} on {result.samples:,} samples ({cost}).")
+    click.echo(f"{result.headline} on {result.samples:,} samples ({cost}).")

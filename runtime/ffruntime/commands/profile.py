@@ -10,6 +10,7 @@ from ffruntime.base.records import to_plain
 from ffruntime.base.units import BYTES, MILLISECONDS, show
 from ffruntime.commands import bundle_argument, engine_option, state_option, threads_option
 from ffruntime.data import load_samples
+from ffruntime.measure.describe import describe_layer
 from ffruntime.measure.latency import measure
 from ffruntime.model import Model
 
@@ -29,7 +30,9 @@ def command(bundle: Path, data: Optional[str], runs: int, as_json: bool, **optio
     if as_json:
         print_json(to_plain(result))
         return
-    timed = {**{f"layer {number}": latency for number, latency in enumerate(result.layers, 1)}, **result.modes}
+    network = model.bundle.network
+    layers = [f"layer {number}: {describe_layer(network, layer)}" for number, layer in enumerate(network.layers, 1)]
+    timed = {**dict(zip(layers, result.layers)), **result.modes}
     rows = [
         [name, show(latency.median_ms, MILLISECONDS), show(latency.p99_ms, MILLISECONDS)]
         for name, latency in timed.items()

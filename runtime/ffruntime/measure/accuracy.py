@@ -28,6 +28,10 @@ class Evaluation:
     rmse: Optional[float] = None
     rmse_by_target: Optional[dict[str, float]] = None  # if there are several, since their units may differ
 
+    @property
+    def headline(self) -> str:
+        return f"Error {self.error:.2f}%" if self.rmse is None else f"RMSE {self.rmse:.5g}"
+
 
 def evaluate(model: Model, samples: Samples) -> Evaluation:
     if samples.y is None:

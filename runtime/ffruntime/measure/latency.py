@@ -18,6 +18,7 @@ from ffruntime.graph.network import INPUT, LABEL
 from ffruntime.graph.probes import probes
 from ffruntime.model import Model
 
+SECONDS_EACH, SECONDS_FOR_LAYERS = 3.0, 15.0  # the most that one timing takes, and those of all the layers together
 # A new process, as a user's program starts.
 FIRST_ANSWER = """
 import sys
@@ -58,7 +59,7 @@ def measure(model: Model, samples: Optional[np.ndarray] = None, runs: int = 1000
     feeds, layers = {INPUT: x[:1], LABEL: label}, []
     for number in range(1, len(network.layers) + 1):
         session = open_session(model.engine, bundle, layer_stem(number), model.threads)
-        layers.append(_time(session, [feeds], runs))
+        layers.append(_time(session, [feeds], runs, min(SECONDS_EACH, SECONDS_FOR_LAYERS / len(network.layers))))
         feeds = feeds | session(feeds)
     in_mode = partial(Model, model.state.export, engine=model.engine, threads=model.threads, state=model.state.root)
     modes = {mode: _time(in_mode(mode).predict, list(x), runs) for mode in network.modes}
@@ -85,7 +86,7 @@ def measure(model: Model, samples: Optional[np.ndarray] = None, runs: int = 1000
     )
 
 
-def _time(call: Callable[[Any], Any], inputs: Sequence[Any], runs: int, most_seconds: float = 3.0) -> Latency:
+def _time(call: Callable[[Any], Any], inputs: Sequence[Any], runs: int, most_seconds: float = SECONDS_EACH) -> Latency:
     call(inputs[0])
     times, deadline = [], time.perf_counter() + most_seconds
     for run in range(runs):

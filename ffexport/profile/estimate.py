@@ -1,0 +1,26 @@
+"""A whole profile, from the network and the boards' facts alone."""
+
+from collections.abc import Sequence
+
+from ffboards import Board
+from ffboards.latency import check_method
+from ffexport.profile.counts import layer_shapes, mode_cost
+from ffexport.profile.record import Profile
+from ffexport.profile.target import profile_target
+from ffruntime.graph.network import Network
+
+
+def profile_network(network: Network, boards: Sequence[Board], title: str) -> Profile:
+    layers = layer_shapes(network)
+    return Profile(
+        title=title,
+        input=network.preprocessing.shape,
+        precision=network.precision,
+        classifies=network.task.classifies,
+        macs=sum(layer.macs for layer in layers),
+        weight_bytes=sum(layer.weight_bytes for layer in layers),
+        layers=layers,
+        modes={name: mode_cost(network, name) for name in network.modes},
+        targets={board.name: profile_target(network, board) for board in boards},
+        estimate_check={board.kind: check_method(board.kind) for board in boards},
+    )
