@@ -1,12 +1,13 @@
 """Hold a bundle's answers under another Python against this machine's. `.ci/arm` and `.ci/old-engines` use it.
 
-board-check.py export FOLDER TARGET...          train three small models, and export each for each target
+board-check.py export FOLDER TARGET...          make four small models, and export each for each target
 board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict, finetune and eval on each engine (a,b), then stream
 """
 
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -40,6 +41,13 @@ def export(folder: Path, targets: list[str]) -> None:
         "dense": fftrain.fit(x[300:], y[300:], model="d64,d48", rule="hinton", epochs=20),
         "forecast": fftrain.fit(folder / "series.csv", forecast="value", window=16, horizon=4, epochs=2),
     }
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+    from block_networks import float_blocks
+
+    # This seed gives every operation of a body, with groups, a depth multiplier and hard-swish.
+    network, ranges, samples = float_blocks(33, kinds=("stem", "inverted", "basic", "excited", "excited"))
+    np.savez(folder / "blocks.npz", x=samples)
+    models["blocks"] = fftrain.Trained(replace(models["conv"].checkpoint, network=network, ranges=ranges, state={}))
     for target in targets:
         for name, model in models.items():
             ffexport.export(model, target, folder / target / name)
@@ -51,15 +59,16 @@ def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) 
     def both(model: str, *arguments: object) -> tuple[list[dict], list[dict]]:
         return ffrun(HOST, bundles / model, *arguments), ffrun(board, bundles / model, *arguments, "--engine", engine)
 
-    def same_labels(step: str, model: str, *arguments: object) -> None:
+    def same_labels(step: str, model: str, *arguments: object, least_classes: int = 6) -> None:
         ours, theirs = (np.array([line["scores"] for line in lines]) for lines in both(model, "predict", *arguments))
         labels = ours.argmax(axis=1)
         same, gap = labels == theirs.argmax(axis=1), np.abs(ours - theirs).mean()
-        passed = same.mean() >= LEAST_AGREEMENT and gap < LARGEST_MEAN_GAP and len(set(labels)) > 5
+        passed = same.mean() >= LEAST_AGREEMENT and gap < LARGEST_MEAN_GAP and len(set(labels)) >= least_classes
         report(f"{where}, {step}", passed, f"{same.sum()} of {len(same)} labels as here, scores {gap:.1g} apart")
 
     for model, mode in ("conv", "one-pass"), ("conv", "early-exit"), ("dense", "multi-pass"):
         same_labels(f"{model} {mode}", model, data / "test.npz", data / "digit.png", "--mode", mode)
+    same_labels("blocks", "blocks", data / "blocks.npz", least_classes=3)
 
     conv, learned = bundles / "conv", ("--state", state)
     (before,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz")

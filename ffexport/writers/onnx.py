@@ -65,7 +65,7 @@ class _Writer:
         integer = weight.dtype == np.int8
         x = source if integer else self.real(source)
         x = self.reshape(x, (weight.shape[3], 1, 1)) if op.flatten else self.emit("Transpose", x, perm=CHANNELS_FIRST)
-        geometry = {"kernel_shape": weight.shape[1:3], "pads": op.padding, "strides": op.stride}
+        geometry: dict[str, Any] = {"kernel_shape": weight.shape[1:3], "pads": op.padding, "strides": op.stride}
         geometry |= {"group": op.groups} if op.groups > 1 else {}
         kernel, bias = self.constant(f"{op.output}.weight", "onnx"), self.constant(f"{op.output}.bias")
         if integer:

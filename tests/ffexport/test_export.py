@@ -14,7 +14,9 @@ from ai_edge_litert.interpreter import Interpreter
 import ffruntime
 from ffexport.bundle import linux, selfcheck
 from ffexport.cli import main
+from ffruntime.bundle.files import Bundle
 from ffruntime.bundle.slots import patch
+from ffruntime.graph.ops.conv import Conv
 
 
 @pytest.fixture
@@ -116,6 +118,21 @@ def test_the_self_check_catches_a_wrong_file(cli, model, monkeypatch):
     monkeypatch.setitem(linux.WRITERS, "onnx", miswrite)
     assert "on onnxruntime" in cli.error(main, "--target", "rpi", model)
     assert [path.name for path in Path().iterdir()] == ["model.pt"]
+
+
+def test_the_self_check_runs_each_layer_once_a_sample_however_many_files_hold_it(bundle_of, digits, monkeypatch):
+    bundle, runs, run = Bundle.open(bundle_of("energy")), [], Conv.run
+    monkeypatch.setattr(Conv, "run", lambda op, *rest: runs.append(op.output) or run(op, *rest))
+    selfcheck.check(bundle, digits.test.x[:2])
+    assert runs == [op.output for op in bundle.network.ops if isinstance(op, Conv)] * 2
+
+
+def test_a_microcontrollers_export_writes_only_the_file_that_it_keeps(cli, model, monkeypatch):
+    graphs, write = [], linux.write_tflite
+    monkeypatch.setattr(linux, "write_tflite", lambda graph, micro: graphs.append(graph) or write(graph, micro))
+    assert cli.json(main, "--target", "pico", model)["checked"] == ["litert", "numpy"]
+    assert [graph.outputs for graph in graphs] == [("scores",)] and Path("bundle/model.tflite").is_file()
+    assert "int8 only" in cli.error(main, "--target", "pico", model, "--format", "tflite", "--precision", "float")
 
 
 @pytest.mark.parametrize("step", ["check", "write", "move"])

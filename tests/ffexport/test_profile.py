@@ -9,11 +9,15 @@ from click.testing import CliRunner
 
 import ffexport
 import fftrain
+from block_networks import random_blocks
 from browser import in_browser
 from ffboards import board_names, load_board
 from ffexport import profiling
 from ffexport.profile.cli import main
+from ffexport.profile.counts import bytes_in_use, work_of
+from ffexport.profile.estimate import profile_network
 from ffexport.profile.target import LEARNER_BYTES
+from ffexport.profile.terminal import print_summary
 from ffexport.writers.c import footprint
 from ffruntime.cli import main as ffrun
 from ffruntime.learn.memory import training_bytes
@@ -71,6 +75,33 @@ def test_layers_are_counted_exactly(model):
     assert [layer.activation_bytes for layer in result.layers] == [64 * 16, 16 * 32, 16 * 64]
     assert result.targets["rpi"].layers[1].ram_bytes >= 64 * 16 + 64 * 32 + 16 * 32
     assert result.macs == result.modes["one-pass"].mean_macs == fftrain.load(model).summary.macs
+
+
+def test_blocks_get_their_usual_names(model):
+    network, _ = random_blocks(0, kinds=("stem", "inverted", "basic", "excited"))
+    kernel = "{}x{}".format(*network.parameters["block2.deep.weight"].shape[1:3])
+    assert [layer.description for layer in profile_network(network, [], "").layers] == [
+        "conv 3x3, pool",
+        f"inverted residual {kernel}",
+        "residual 3x3",
+        "separable 3x3, squeeze-excite",
+    ]
+    assert [layer.description for layer in profiling.profile(model, "rpi").layers][:2] == ["conv 3x3", "conv 3x3, pool"]
+
+
+def test_a_shortcut_counts_while_its_branch_runs():
+    network, _ = random_blocks(0, kinds=("stem", "inverted"))
+    at_once = sum(network.extents[name].size for name in ("block1.out", "block2.wide", "block2.deep"))
+    in_use = bytes_in_use(network.graph(["block2.out"]))
+    assert in_use["block2.deep"] == at_once and in_use["block2.out"] == 3 * network.extents["block2.out"].size
+
+
+def test_depthwise_convolutions_and_int8_operations_without_weights_are_paced_by_memory():
+    network, _ = random_blocks(0)
+    graph = network.graph([network.layers[-1].output])
+    work = {op.output: own for op, own in zip(graph.ops, work_of(graph.ops, graph), strict=True)}
+    assert {own.precision for own in work.values()} == {"int8"} and all(own.macs for own in work.values())
+    assert [work[f"block2.{name}"].dense for name in ("wide", "deep", "thin", "out")] == [False, True, False, True]
 
 
 def test_sizes_are_those_of_the_exports(model, bundle):
@@ -144,7 +175,7 @@ def test_any_budget_fails_on_a_named_target_that_the_model_does_not_fit(model, t
 def test_the_summary_of_an_export_names_the_levels(model, capsys):
     network, board = fftrain.load(model).checkpoint.int8(), load_board("pico")
     flash = board.reserved_flash_bytes + footprint(network, board).flash_bytes - 1
-    profiling.print_summary(network, replace(board, flash_bytes=flash))
+    print_summary(profile_network(network, [replace(board, flash_bytes=flash)], ""))
     assert "learning: stats. Left out, for want of flash or RAM: readout." in capsys.readouterr().out
 
 

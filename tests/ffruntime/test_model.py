@@ -16,6 +16,7 @@ import ffexport
 import ffruntime
 import fftrain
 from ffruntime.base.records import from_plain, to_plain
+from ffruntime.bundle import files
 from ffruntime.bundle.manifest import File, Manifest, read_manifest, sha256
 from ffruntime.cli import main
 from ffruntime.engines import ENGINES
@@ -145,6 +146,7 @@ def test_profile_measures_each_layer_and_mode(cli, bundle_of):
     assert all(0 < time["median_ms"] <= time["p99_ms"] for time in (*record["layers"], *record["modes"].values()))
     assert record["startup_ms"] > 0
     assert 10 < record["peak_rss_bytes"] / 2**20 < 120  # far less than this process, which holds torch
+    assert "layer 3: dense" in cli(main, "profile", bundle_of("hinton"), "--runs", 1).stdout
 
 
 def test_backprop_has_one_mode(cli, bundle_of, seven):
@@ -184,14 +186,24 @@ def test_a_damaged_bundle_gets_the_cause_and_the_fix(cli, own_bundle, seven, nam
     assert message in cli.error(main, "predict", folder, seven)
 
 
+def test_a_file_is_hashed_once_unless_it_changes(own_bundle, monkeypatch):
+    folder, hashed = own_bundle(), []
+    monkeypatch.setattr(files, "sha256", lambda content: hashed.append(content) or sha256(content))
+    bundle = ffruntime.load(folder).bundle
+    assert len(hashed) == len(bundle.manifest.files)
+    rewrite(folder / "model.onnx", lambda content: content[::-1])
+    with pytest.raises(ffruntime.BundleError, match="checksum"):
+        bundle.read("model.onnx")
+
+
 @pytest.mark.parametrize("name", ["../outside", "link"])
 def test_a_manifest_cannot_name_a_file_outside_its_folder(own_bundle, name):
     folder = own_bundle()
     (folder.parent / "outside").write_bytes(b"private")
     (folder / "link").symlink_to(folder.parent / "outside")
     manifest = read_manifest(folder)
-    files = {**manifest.files, name: File(sha256(b"private"))}
-    (folder / "manifest.json").write_bytes(replace(manifest, files=files).to_bytes())
+    listed = {**manifest.files, name: File(sha256(b"private"))}
+    (folder / "manifest.json").write_bytes(replace(manifest, files=listed).to_bytes())
     with pytest.raises(ffruntime.BundleError, match="outside"):
         ffruntime.load(folder)
 
@@ -200,8 +212,8 @@ def test_weights_are_never_unpickled(own_bundle):
     folder = own_bundle()
     np.savez(folder / "weights.npz", trap=np.array([print], object))
     manifest = read_manifest(folder)
-    files = {**manifest.files, "weights.npz": File(sha256((folder / "weights.npz").read_bytes()))}
-    (folder / "manifest.json").write_bytes(replace(manifest, files=files).to_bytes())
+    listed = {**manifest.files, "weights.npz": File(sha256((folder / "weights.npz").read_bytes()))}
+    (folder / "manifest.json").write_bytes(replace(manifest, files=listed).to_bytes())
     with pytest.raises(ffruntime.BundleError, match="more than arrays"):
         ffruntime.load(folder, engine="numpy")
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Optional
@@ -47,6 +47,8 @@ class Bundle:
 
     folder: Path
     manifest: Manifest
+    # The files that have matched their checksums, each with its place on the disk, its size and its times.
+    checked: set[tuple[object, ...]] = field(default_factory=set, init=False, compare=False, repr=False)
 
     @classmethod
     def open(cls, folder: Path, manifest: Optional[Manifest] = None) -> "Bundle":
@@ -60,10 +62,6 @@ class Bundle:
     def _root(self) -> Path:
         return self.folder.resolve()
 
-    @cached_property
-    def _checked(self) -> set[tuple[object, ...]]:
-        return set()
-
     def read(self, name: str) -> bytes:
         """A file is hashed once, and again only if it has been written or replaced since."""
         path = self.folder / name
@@ -73,9 +71,9 @@ class Bundle:
             raise BundleError(f"{self.folder} is damaged: {name} is missing. {REMEDY}")
         content, status = path.read_bytes(), path.stat()
         stamp = name, status.st_ino, len(content), status.st_mtime_ns, status.st_ctime_ns
-        if stamp not in self._checked and sha256(content) != self.manifest.files[name].sha256:
+        if stamp not in self.checked and sha256(content) != self.manifest.files[name].sha256:
             raise BundleError(f"{self.folder} is damaged: {name} does not match its checksum. {REMEDY}")
-        self._checked.add(stamp)
+        self.checked.add(stamp)
         return content
 
     @cached_property

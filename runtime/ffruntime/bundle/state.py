@@ -81,7 +81,11 @@ class State:
             raise BundleError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
         if bundle.manifest.model_id != self.model_id:
             raise BundleError(f"{bundle.folder} comes from another export.")
-        return _Generation(bundle.folder, bundle.manifest) if generation else bundle
+        if not generation:
+            return bundle
+        held = _Generation(bundle.folder, bundle.manifest)
+        held.checked.update(bundle.checked)
+        return held
 
     def live(self) -> tuple[int, Bundle]:
         """The live generation or, if that is damaged, the last good one."""
