@@ -61,8 +61,7 @@ class _Writer:
         x, held, made = self.operand(op), self.like(op, source), self.like(op, op.output)
         rows, height, width, channels = self.shape(source)
         shape = (rows, *op.unpooled(self.graph.extents[source], self.graph.parameters))
-        # A strided convolution of a version 1 network keeps its explicit padding, so that its file never changes.
-        same = (op.stride == (1, 1) or op.exact) and _is_same(op, (height, width), weight.shape[1:3], shape[1:3])
+        same = _is_same(op, (height, width), weight.shape[1:3], shape[1:3])
         narrow = op.stride == (1, 1) and op.groups == 1 and weight.shape[2] == 3 and channels <= 4 and width % 2 == 0
         if op.flatten:  # as a convolution, since old engines ignore per-channel scales in FULLY_CONNECTED
             y = self.convolve(op, self.reshape(x, (rows, 1, 1, weight.shape[3]), held), shape, made, VALID)

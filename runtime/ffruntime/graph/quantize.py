@@ -31,7 +31,8 @@ def quantize(network: Network, ranges: Ranges, layers: Optional[Sequence[Layer]]
         free = {name for name, op in makers.items() if op.rescalable and len(_readers(layer, name)) == 1}
         for op in layer.ops:
             allowed = {op.output} | (free - {layer.output})
-            quantization |= {name: new for name, new in op.scales(parameters, quantization).items() if name in allowed}
+            wanted = op.scales(network.extents[op.inputs[0]], parameters, quantization)
+            quantization |= {name: new for name, new in wanted.items() if name in allowed}
         for op in layer.ops:
             parameters |= op.quantized(parameters, quantization)
     return replace(network, parameters=parameters, quantization=quantization)

@@ -22,7 +22,7 @@ from ffruntime.graph.reference import execute
 
 SUFFIXES = {"litert": "tflite", "onnxruntime": "onnx"}
 SEEDS = range(12)
-KINDS = ("stem", "inverted", "basic", "inverted", "basic", "inverted")
+KINDS = ("stem", "inverted", "excited", "basic", "excited", "inverted")
 
 
 def session_of(engine, graph):
@@ -49,8 +49,7 @@ def test_each_int8_operation_gives_the_references_values(engine):
         tensors = every_tensor(network, x)
         for op in (op for op in network.ops if op.output in network.quantization):
             got, wanted = results(engine, network.graph([op.output], given=op.inputs), tensors)
-            on_half_steps = getattr(op, "function", "") == "hard_sigmoid"
-            assert np.abs(got.astype(int) - wanted).max() <= on_half_steps, op
+            assert np.array_equal(got, wanted), op
             seen.add(getattr(op, "statistic", op.kind))
     assert seen == {"conv", "add", "max", "average", "mean", "activation", "gate"}
 

@@ -119,7 +119,7 @@ class Operation:
         """Whether the one reader of its output may raise that tensor's scale."""
         return False
 
-    def scales(self, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
+    def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
         """Changes to the quantisation that the ranges gave: of its output, or of a `rescalable` input."""
         return {}
 

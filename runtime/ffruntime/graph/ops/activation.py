@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ffruntime.graph.ops import BOUNDS, Inputs, Operation
-from ffruntime.graph.tensors import UNBOUNDED, Arrays, Range
+from ffruntime.graph.tensors import UNBOUNDED, Arrays, Extent, Quantization, Quantizations, Range, to_real
+
+MARGIN = 5e-4  # of a step; engines' float results differ by less
 
 
 class Function(NamedTuple):
@@ -58,3 +60,14 @@ class Activation(Operation):
     @property
     def domain(self) -> Range:
         return FUNCTIONS[self.function].domain
+
+    def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
+        """The least scale at which no value of the table is close to a half step, so that all engines round alike.
+
+        Over its whole domain, every value of a hard sigmoid would be exactly on one.
+        """
+        own, every = quantization[self.output], np.arange(-128, 128, dtype=np.int8)
+        table = self.apply([to_real(every, quantization[self.inputs[0]])], parameters)
+        scales = own.scale * (1 + np.arange(32) / 4096)
+        margins = np.abs(table / scales[:, None] % 1 - 0.5).min(axis=1)
+        return {self.output: Quantization(scales[np.minimum(margins, MARGIN).argmax()], own.zero_point)}

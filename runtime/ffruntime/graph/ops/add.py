@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffruntime.graph.ops import BOUNDS, Inputs, Operation, Rectifier, rectify, through_rectifier
-from ffruntime.graph.tensors import Arrays, Quantization, Quantizations, Range, odd_fraction
+from ffruntime.graph.tensors import Arrays, Extent, Quantization, Quantizations, Range, odd_fraction
 
 MULTIPLIER_BITS = 21  # two products with a step count then fit in int32
 
@@ -36,7 +36,7 @@ class Add(Operation):
     def bounds(self) -> Range:
         return BOUNDS[self.activation]
 
-    def scales(self, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
+    def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
         """Both inputs' ratios to the output get one odd denominator, so that all engines round alike."""
         shortcut, branch, own = (quantization[name] for name in (*self.inputs, self.output))
         widest = max(shortcut.scale, branch.scale) / 64  # or an output that stays at zero would need a huge multiplier

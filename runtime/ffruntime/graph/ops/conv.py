@@ -133,9 +133,9 @@ class Conv(Operation):
     def rescalable(self) -> bool:
         return self.activation == "none"
 
-    def scales(self, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
-        source, own = quantization[self.inputs[0]].scale, quantization[self.output]
-        least = source * float(self._weight_scales(parameters, source).max()) / LARGEST_MULTIPLIER
+    def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
+        step, own = quantization[self.inputs[0]].scale, quantization[self.output]
+        least = step * float(self._weight_scales(parameters, step).max()) / LARGEST_MULTIPLIER
         return {self.output: Quantization(max(own.scale, least), own.zero_point)}
 
     def quantized(self, parameters: Arrays, quantization: Quantizations) -> Tensors:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffruntime.graph.ops import Inputs, Operation
-from ffruntime.graph.tensors import Arrays, Quantization, Quantizations, odd_fraction
+from ffruntime.graph.tensors import Arrays, Extent, Quantization, Quantizations, odd_fraction
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Gate(Operation):
     def gradient(self, gradient: np.ndarray, inputs: Inputs, output: np.ndarray, parameters: Arrays) -> Inputs:
         return [gradient * inputs[1], (gradient * inputs[0]).sum(axis=(1, 2), keepdims=True)]
 
-    def scales(self, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
+    def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
         """A scale at which all engines round alike."""
         unit, own = quantization[self.inputs[0]].scale * quantization[self.inputs[1]].scale, quantization[self.output]
         numerator, denominator = odd_fraction(min(unit / own.scale, 64))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffruntime.graph.ops import Inputs, Operation
-from ffruntime.graph.tensors import Arrays, Extent, Quantizations, to_stored
+from ffruntime.graph.tensors import Arrays, Extent, Quantization, Quantizations, odd_fraction, to_stored
 
 
 @dataclass(frozen=True)
@@ -32,3 +32,11 @@ class Mean(Operation):
     def gradient(self, gradient: np.ndarray, inputs: Inputs, output: np.ndarray, parameters: Arrays) -> Inputs:
         (x,) = inputs
         return [np.broadcast_to(gradient / (x.shape[1] * x.shape[2]), x.shape)]
+
+    def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
+        """Between int8 ends, a scale at which all engines round alike."""
+        if self.inputs[0] not in quantization or self.output not in quantization:
+            return {}
+        unit, own = quantization[self.inputs[0]].scale / (source.shape[0] * source.shape[1]), quantization[self.output]
+        numerator, denominator = odd_fraction(min(unit / own.scale, 64))
+        return {self.output: Quantization(unit * denominator / numerator, own.zero_point)}

@@ -62,7 +62,7 @@ class Pool(Operation):
             tap += gradient / self.area
         return [unpad(passed, self.padding)]
 
-    def scales(self, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
+    def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
         return {self.output: quantization[self.inputs[0]]}
 
     def _reduced(self, x: np.ndarray) -> np.ndarray:
