@@ -139,6 +139,12 @@ class Machine:
         self._core.hook_del(hook)
         return [*stretches, Stretch(current, count, self._stack_used(self._stack))]
 
+    def stack_bytes(self, function: str, *arguments: int) -> int:
+        """Call a function, and give the depth that its stack reached. This is far quicker than a trace."""
+        self._stack_used(self._stack)
+        self.call(function, *arguments)
+        return self._stack_used(self._stack)
+
     def _stack_used(self, pointer: int) -> int:
         """The depth that the stack has reached since it was last painted. What lies below `pointer` is painted anew."""
         bottom = self._stack - STACK_BYTES

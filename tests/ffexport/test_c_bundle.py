@@ -8,13 +8,17 @@ import numpy as np
 import pytest
 
 import ffexport
+from block_networks import Blocks
 from c_host import STRICT, run, unpack
 from c_networks import expected, random_network
 from ffboards import load_board
 from ffexport.writers.c import footprint, write_library
 from ffmicro.layout.syntax import prefix_for
 from ffruntime.errors import FFError
-from ffruntime.graph.quantize import dequantize
+from ffruntime.graph.calibrate import calibrate
+from ffruntime.graph.network import INPUT, Exit, Layer, Loss, Mode
+from ffruntime.graph.ops.mean import Mean
+from ffruntime.graph.quantize import dequantize, quantize
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.sound import LogMel
@@ -117,6 +121,21 @@ def test_labels_and_column_names_stay_text(tmp_path):
         }\n""")
     run("gcc", *STRICT, "main.c", *tmp_path.glob("src/ffmicro/*.c"), "-lm", cwd=tmp_path)
     assert run(tmp_path / "a.out").decode() == "".join(f"{text}|" * 3 for text in AWKWARD)
+
+
+def test_tensors_may_have_any_names(tmp_path):
+    network, x = random_network(0)
+    sketch, source = Blocks(np.random.default_rng(0), x.shape[1:], network.task.outputs), INPUT
+    for name in *AWKWARD, "a.b", "a/b", "network", "{output}":
+        source = sketch.convolve(name, source, 4)
+    scores = sketch.linear("labels", sketch.add(Mean, "", source))
+    layer = Layer(INPUT, source, tuple(sketch.ops), {"scores": scores}, Loss("cross-entropy", scores))
+    modes = {"one-pass": Mode("neutral", (Exit(1, (scores,), 1.0),), 0.0)}
+    network = replace(dequantize(network), layers=(layer,), modes=modes, parameters=sketch.arrays)
+    ranges, statistics = calibrate(network, x)
+    library(tmp_path, quantize(replace(network, statistics=statistics), ranges))
+    run("gcc", *STRICT, "-Isrc", "examples/main.c", *tmp_path.glob("src/**/*.c"), "-lm", cwd=tmp_path)
+    assert run(tmp_path / "a.out").endswith(b"matches Python\n")
 
 
 @pytest.mark.parametrize("name", ["energy", "group", "hinton", "mfan"])

@@ -9,11 +9,12 @@ import pytest
 
 from block_networks import random_blocks
 from c_blocks import corners
-from c_host import STRICT, run, unpack
+from c_host import GUARD, STRICT, run, unpack
 from c_networks import expected, random_network
 from ffboards import load_board
 from ffexport.writers.c import emulate, footprint
-from ffmicro.layout.sizes import HANDLE_BYTES
+from ffmicro.layout.sizes import HANDLE_BYTES, LEARNING_STACK_BYTES
+from ffmicro.layout.source import Source
 from ffruntime.errors import FFError
 
 unicorn = pytest.importorskip("unicorn")
@@ -85,6 +86,15 @@ def test_a_firmware_boots_and_classifies(host_scores, tmp_path):
     assert labels_from_qemu(network, x, tmp_path) == wanted
 
 
+@pytest.mark.parametrize("target", CORES)
+def test_the_footprint_bounds_the_code_and_stack_of_every_kernel(target):
+    network, board = corners(0)[0], load_board(target)
+    stated, measured = footprint(network, board), emulate(network, board)
+    assert 0 < measured.ram_bytes <= stated.ram_bytes
+    assert stated.flash_bytes - 4096 < measured.flash_bytes <= stated.flash_bytes
+    assert all(layer.instructions > 1000 for layer in measured.layers)
+
+
 @pytest.mark.parametrize("learns", [True, False])
 @pytest.mark.parametrize("target", CORES)
 def test_the_footprint_bounds_what_emulation_measures(target, learns):
@@ -112,17 +122,45 @@ def test_learning_on_each_core_matches_the_host_within_the_stated_stack_and_code
         wanted, size = host.predict(x[7]).scores, host.arena_bytes("readout")
     model, result, arena, *samples = map(machine.place, (bytes(64), bytes(64), bytes(size), *map(bytes, x)))
     machine.call("ff_model_init", model, 2, arena, size)
-    runs = [machine.trace("ff_model_learn_stats", model, sample, len(x)) for sample in samples]
-    runs += [machine.trace("ff_model_learn_readout", model, samples[i], int(label)) for i, label in enumerate(labels)]
+    depths = [machine.stack_bytes("ff_model_learn_stats", model, sample, len(x)) for sample in samples]
+    depths += [
+        machine.stack_bytes("ff_model_learn_readout", model, samples[i], int(label)) for i, label in enumerate(labels)
+    ]
     machine.call("ff_model_predict", model, samples[7], 0, result)
     np.testing.assert_allclose(scores_at(machine, result, network), wanted, atol=0.01)
-    assert (
-        max(stretch.stack_bytes for (stretch,) in runs) + HANDLE_BYTES + size + sizes.input_bytes
-        <= sizes.learning_ram_bytes["readout"]
-    )
+    assert max(depths) + HANDLE_BYTES + size + sizes.input_bytes <= sizes.learning_ram_bytes["readout"]
     tables = machine.section_bytes[".rodata"] - sizes.constant_bytes  # those of libm
     assert 0 <= tables < 400
     assert machine.section_bytes[".text"] + tables <= sizes.code_bytes
+
+
+@pytest.mark.parametrize("target", ["pico", "nano33ble"])
+def test_stats_reaches_every_convolution_of_a_block(plain, target):
+    """The host has only the plain kernels. Before the round's last sample, the state holds what each stage made."""
+    network, x = random_blocks(6, kinds=("stem", "inverted"))
+    board, source = load_board(target), Source(network, load_board(target))
+    assert {"conv_tiled", "conv_depthwise"} <= {step.kernel.name for step in source.learning.schedule.steps}
+    assert source.learning.covariances
+    samples = np.resize(x // 2 + 40, (4 * (source.learning.stage_count + 1), *x.shape[1:]))
+    with plain.build(network, target) as host:
+        host.init("stats")
+        assert {host.learn_stats_from(sample, len(samples)) for sample in samples[:-1]} == {"PENDING"}
+        wanted = host.memory()[GUARD:-GUARD]
+    sizes, machine = footprint(network, board), Machine(whole_library(network, board), board)
+    model, arena = machine.place(bytes(64)), machine.place(bytes(len(wanted)))
+    machine.call("ff_model_init", model, 1, arena, len(wanted))
+    places = [machine.place(bytes(sample)) for sample in samples[:-1]]
+    deepest = max(machine.stack_bytes("ff_model_learn_stats", model, place, len(samples)) for place in places)
+    assert deepest + HANDLE_BYTES <= LEARNING_STACK_BYTES
+    assert machine.section_bytes[".text"] <= sizes.code_bytes
+    for op in source.learning.convs:
+        start = source.learning.state_offset + source.learning.offsets[op.output]
+        got, expect = (
+            np.frombuffer(memory, np.int32, 3 * network.extents[op.output].shape[2], start).reshape(-1, 3)
+            for memory in (machine.read(arena, len(wanted)), wanted)
+        )
+        assert expect[:, 2].all()
+        np.testing.assert_allclose(got[:, 1] / 2.0 ** got[:, 2], expect[:, 1] / 2.0 ** expect[:, 2], rtol=0.02)
 
 
 def test_counting_by_block_agrees_with_counting_each_instruction():

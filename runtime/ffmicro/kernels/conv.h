@@ -14,7 +14,8 @@
 #define FFM_UNUSED __attribute__((unused))
 
 /* An unrolled loop at the label 2, with steps of `bytes`, serves any count if its first round leaves some steps out.
- * This turns their number into the address to jump to. */
+ * This turns their number into the address to jump to. The label must be aligned to 4 bytes: that aligns the whole
+ * function, which clang's `adr` takes for granted. */
 #define FFM_ENTRY(skipped, bytes, spare, other)                 \
     "adr.w " #spare ", 2f \n mov " #other ", #" #bytes "\n"     \
     "mla " #skipped ", " #skipped ", " #other ", " #spare "\n orr " #skipped ", #1 \n"

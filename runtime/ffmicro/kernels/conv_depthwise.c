@@ -44,7 +44,7 @@ FFM_ASSEMBLY void convolve(FFM_UNUSED const position *at) {
             FFM_ENTRY(r1, 44, r4, r5) "push {r0-r3} \n"
             "1: ldr r0, [r11] \n ldr r1, [r11, #12] \n ldr r2, [r11, #24] \n ldr r3, [r11, #36] \n"
             "ldr r8, [sp] \n ldr pc, [sp, #4] \n"
-            "2: .rept 9 \n" TAP ".endr \n cmp r8, r9 \n bne 2b \n"
+            ".balign 4 \n 2: .rept 9 \n" TAP ".endr \n cmp r8, r9 \n bne 2b \n"
             "ldrd r6, r7, [sp, #8] \n add r6, lr \n" STORE(r0, 0) STORE(r1, 1) STORE(r2, 2) STORE(r3, 3)
             "sub r11, #48 \n sub r12, #4 \n subs lr, #4 \n bpl 1b \n"
             "add sp, #16 \n pop {r4-r11, pc} \n"

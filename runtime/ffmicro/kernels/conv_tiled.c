@@ -46,7 +46,7 @@ FFM_ASSEMBLY void convolve(FFM_UNUSED const tiles *row) {
             /* The first step starts from the biases. */
             "1: ldr r2, [r6] \n ldr r5, [r6, #12] \n ldrd lr, r9, [sp, #16] \n"
             STEP_FROM(r2, r2, r2, r5, r5, r5) "ldr pc, [sp, #28] \n"
-            "2: .rept 16 \n" STEP ".endr \n cmp lr, r9 \n bne 2b \n"
+            ".balign 4 \n 2: .rept 16 \n" STEP ".endr \n cmp lr, r9 \n bne 2b \n"
             "ldm sp, {r6-r9} \n" STORE(r0, r1, r2, 0) STORE(r3, r4, r5, 1)
             "adds r6, #24 \n strd r6, r7, [sp] \n ldr r0, [sp, #24] \n cmp r6, r0 \n bne 1b \n"
             "add sp, #32 \n pop {r4-r11, pc} \n"

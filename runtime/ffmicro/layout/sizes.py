@@ -11,7 +11,7 @@ from ffruntime.graph.network import Network
 from ffruntime.graph.quantize import int8_tensors, quantize
 
 # Upper bounds, which the tests hold against builds for each core at -Os.
-COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 6912, 3072, 28
+COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 6144, 4096, 28
 KERNEL_CODE_BYTES = {
     "add": 256,
     "add_label": 256,
@@ -31,6 +31,7 @@ KERNEL_CODE_BYTES = {
 }
 DSP_KERNELS = {"conv_tiled": ("conv", 1792), "conv_depthwise": ("conv_grouped", 1344)}  # its plain path, and its own
 STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
+TERMS_IN_STACK, TERM_STACK_BYTES = 8, 8  # those two cover so many terms of a program's sums; each further one adds this
 HANDLE_BYTES = 40  # an ffm_model and an ffm_result, which count as stack
 
 
@@ -84,7 +85,7 @@ def fit(network: Network, board: Board) -> tuple[Source, Footprint]:
     """The library with as many levels of learning as the board can hold, down to none."""
     source = Source(network, board)
     ram = {
-        level: size + _input_bytes(network) + LEARNING_STACK_BYTES
+        level: size + _input_bytes(network) + LEARNING_STACK_BYTES + _term_bytes(source)
         for level, size in source.arena_bytes.items()
         if level != INFERENCE
     }
@@ -115,12 +116,19 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
         slot_bytes=source.slot_bytes(levels),
         arena_bytes=source.arena_bytes[INFERENCE],
         input_bytes=_input_bytes(source.network),
-        stack_bytes=STACK_BYTES,
+        stack_bytes=STACK_BYTES + _term_bytes(source),
         learning_ram_bytes=ram,
         levels=levels,
         layers=layers,
         board=board,
     )
+
+
+def _term_bytes(source: Source) -> int:
+    """A program lists the addresses of each sum's terms on the stack."""
+    programs = source.programs.values()
+    terms = max(sum(len(step.inputs) for step in each.steps if step.kernel.name == "sum") for each in programs)
+    return TERM_STACK_BYTES * max(terms - TERMS_IN_STACK, 0)
 
 
 def _kernel_code_bytes(names: set[str], board: Board) -> int:
