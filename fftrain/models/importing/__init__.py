@@ -18,7 +18,7 @@ from fftrain.models.importing.layout import Declared, Entrance, Shape
 from fftrain.models.importing.original import Original
 from fftrain.models.importing.sketch import Sketch, View
 from fftrain.models.importing.source import export_module, module_shape, read_file
-from fftrain.models.importing.translate import TRANSLATIONS, translate
+from fftrain.models.importing.translation import TRANSLATIONS, translate
 
 __all__ = ["Backbone", "declared_shape", "import_network"]
 
@@ -75,9 +75,7 @@ def _input_scale(
 def _check(backbone: Backbone, original: Original, scores: View, gain: np.ndarray, offset: np.ndarray) -> None:
     """Hold the translation to the source network's own results."""
     if not all(np.isfinite(array).all() for array in backbone.parameters.values()):
-        raise OptionError(
-            "The network's weights hold NaN or infinity. Export it from an earlier point in its training."
-        )
+        raise OptionError("The network's weights hold NaN or infinity. Export it from earlier in its training.")
     shape: Shape = original.feed.shape
     preprocessing = (
         Preprocessing("image", shape, "uint8") if backbone.quantization else Preprocessing("array", shape, "float32")
@@ -97,5 +95,5 @@ def _check(backbone: Backbone, original: Original, scores: View, gain: np.ndarra
     if not difference <= TOLERANCE.get(theirs.dtype.name, 1e-3) * largest:
         raise OptionError(
             f"The imported network does not give the original's results: they differ by {difference:.3g}, on values "
-            f"up to {largest:.3g}. Export it in evaluation mode. If it was, this is a fault in ffedge; please report it."
+            f"up to {largest:.3g}. Export it in evaluation mode. If it was, report this as a fault in ffedge."
         )

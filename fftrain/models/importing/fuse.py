@@ -102,9 +102,8 @@ def _push_forward(sketch: Sketch, op: Operation) -> None:
         return None
     for each in convolutions:
         weight, shape = each.array(arrays, "weight"), sketch.extents[op.output].shape
-        gains, offsets = (
-            by_filter(each, weight, np.broadcast_to(part, shape) if each.flatten else part) for part in (gain, offset)
-        )
+        parts = (np.broadcast_to(part, shape if each.flatten else shape[2:]) for part in (gain, offset))
+        gains, offsets = (by_filter(each, weight, part) for part in parts)
         arrays[each.key("bias")] = each.array(arrays, "bias") + (weight * offsets).sum(axis=(1, 2, 3))
         arrays[each.key("weight")] = weight * gains
     return _bypass(sketch, op)

@@ -152,9 +152,7 @@ def _varying(graph: onnx.GraphProto, source: str, target: str) -> list[onnx.Node
             needed.update(_reads(node))
             kept.append(node)
     if not kept:
-        raise OptionError(
-            "The network's output does not depend on its input. The file may be damaged: export it again."
-        )
+        raise OptionError("The network's output does not depend on its input. The file is damaged: export it again.")
     return kept[::-1]
 
 

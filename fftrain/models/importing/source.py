@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx.inliner
 import torch
@@ -69,7 +70,7 @@ def _accepted_batch(module: nn.Module, shape: Shape) -> torch.Tensor:
     failures = []
     for layout in ("c", "cw", "chw", "hw", "wc", "hwc"):
         if holds(layout, shape):
-            batch = torch.tensor(arrange(torch.zeros(2, *shape).numpy(), layout))
+            batch = torch.zeros(arrange(np.empty((2, *shape)), layout).shape)
             try:
                 with torch.no_grad():
                     module(batch)

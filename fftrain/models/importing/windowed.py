@@ -37,16 +37,13 @@ class Axes:
                 return cls(order, padding)
         raise Unsupported(REARRANGED)
 
-    def pair(self, sides: Any) -> Pair:
+    def pair(self, sides: Any, default: int = 1) -> Pair:
         """From the node's sides to our height and width."""
         by_axis = dict(zip(self.order[1:], map(int, sides), strict=True))
-        return by_axis.get(0, 1), by_axis.get(1, 1)
+        return by_axis.get(0, default), by_axis.get(1, default)
 
     def ours(self, padding: np.ndarray) -> Padding:
-        top, left, bottom, right = (
-            int(dict(zip(self.order[1:], end, strict=True)).get(axis, 0)) for end in padding for axis in (0, 1)
-        )
-        return top, left, bottom, right
+        return *self.pair(padding[0], 0), *self.pair(padding[1], 0)
 
     def result(self, tensor: str, node: Node) -> View:
         shape = (*self.pair(_two(node.shape[2:], 1)), node.shape[1])
@@ -159,9 +156,7 @@ def reduction(sketch: Sketch, node: Node, x: View) -> View:
     if shape[:2] == (1, 1) and not maximum:
         output = sketch.add(Mean, x.tensor)
     else:
-        kernel = tuple(
-            side if left == 1 else 1 for side, left in zip(sketch.extents[x.tensor].shape, shape[:2], strict=True)
-        )
+        kernel = tuple(sketch.extents[x.tensor].shape[axis] if shape[axis] == 1 else 1 for axis in (0, 1))
         output = sketch.add(Pool, x.tensor, statistic="max" if maximum else "average", kernel=kernel, stride=kernel)
     places = np.ravel_multi_index([each[:, 0] for each in coordinates], shape, mode="clip")
     return replace(x, tensor=output, shape=shape, places=places.reshape(node.shape))
