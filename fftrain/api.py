@@ -5,16 +5,20 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader
 
 from ffruntime.base import units
-from ffruntime.data import ReadOptions, Samples, dataset_from, load_dataset, load_samples, samples_from
+from ffruntime.data import Dataset, ReadOptions, Samples
 from ffruntime.errors import DataError, OptionError
-from fftrain.models.sequential import spec_of
+from fftrain.checkpoint import Checkpoint
+from fftrain.models.importing import declared_shape
 from fftrain.settings import Request
 from fftrain.trained import Trained
-from fftrain.training.run import check_writable, split_off_validation, train
+from fftrain.training.hardware import claim_hardware
+from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
+from fftrain.transfer.fitting import fit_pretrained, refuse_training_options
+from fftrain.transfer.reading import Source, read_as_before, read_as_declared
+from fftrain.transfer.start import Foreign, PerChannel, Start, start_of
 
 FROM_TEXT: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("predict", "inputs"), lambda column: (column,)),
@@ -27,6 +31,10 @@ def fit(
     data: Any,
     y: Any = None,
     *,
+    model: Any = None,
+    pretrained: bool = False,
+    mean: PerChannel = None,
+    deviation: PerChannel = None,
     validation: Any = None,
     output: str | Path | None = None,
     report: str | Path | None = None,
@@ -36,11 +44,12 @@ def fit(
 ) -> Trained | None:
     """Train on a path or name as `fftrain` does, on arrays `data` and `y`, or on a torch Dataset of pairs.
 
-    `validation` is a path, a tuple of two arrays or a Dataset. `options` are the command's, with underscores; `model`
-    may be an `nn.Sequential`. Under `torchrun`, every process but the first gets None.
+    `validation` is a path, a tuple of two arrays or a Dataset. `options` are the command's, with underscores. `model`
+    may also be a `Trained` to go on from, an `nn.Sequential` to train anew or, with `pretrained`, any module whose
+    weights are to stay. Under `torchrun`, every process but the first gets None.
     """
-    if isinstance(options.get("model"), torch.nn.Module):
-        options["model"] = spec_of(options["model"])
+    start = start_of(model, pretrained, mean, deviation)
+    options["model"] = start if isinstance(start, str) else None
     for name, read in FROM_TEXT.items():
         if isinstance(options.get(name), str):
             options[name] = read(options[name])
@@ -52,19 +61,24 @@ def fit(
         if Path(report).suffix.lower() not in (".html", ".htm") or Path(report) == Path(output or ""):
             raise OptionError(f"The report is a page, and would replace {report}. Give it a name such as report.html.")
         check_writable(Path(report))
+    output = Path(output) if output else None
+    if output:
+        check_output(output)
+    earlier = start if isinstance(start, Checkpoint) else None
+    frozen = (
+        start if isinstance(start, Foreign) else earlier if earlier and earlier.summary.settings.is_pretrained else None
+    )
+    if frozen:
+        refuse_training_options(request, resume)
     data, validation = (part.dataset if isinstance(part, DataLoader) else part for part in (data, validation))
-    dataset = load_dataset(data, reading) if isinstance(data, str | Path) else dataset_from(data, y, reading)
-    held: Samples
-    if validation is None:
-        dataset, held = split_off_validation(dataset, request.seed)
-    elif isinstance(validation, str | Path):
-        held = load_samples(validation, dataset.preprocessing, dataset.task, split="train")
+    dataset, held = _with_validation(_read(Source(data, y), reading, start), validation, request.seed)
+    if frozen:
+        with claim_hardware(device) as hardware:
+            checkpoint = None if hardware.rank else fit_pretrained(frozen, dataset, held, request, hardware.device)
+        if checkpoint and output:
+            save(checkpoint, output, earlier)
     else:
-        x, labels = validation if isinstance(validation, tuple) else (validation, None)
-        held = samples_from(x, labels, dataset.preprocessing, dataset.task)
-    if held.y is None:
-        raise DataError("The validation data has no labels. Give labelled data, or leave it out.")
-    checkpoint = train(dataset, held, request, Path(output) if output else None, resume, device)
+        checkpoint = train(dataset, held, request, output, resume, device, earlier)
     if checkpoint is None:
         return None
     trained = Trained(checkpoint)
@@ -73,6 +87,22 @@ def fit(
 
         write_report(Path(report), trained, dataset.train, held)
     return trained
+
+
+def _read(source: Source, reading: ReadOptions, start: Start) -> Dataset:
+    if isinstance(start, Foreign):
+        return read_as_declared(source, reading, declared_shape(start.source))
+    return read_as_before(source, reading, start.network) if isinstance(start, Checkpoint) else source.dataset(reading)
+
+
+def _with_validation(dataset: Dataset, validation: Any, seed: int) -> tuple[Dataset, Samples]:
+    if validation is None:
+        return split_off_validation(dataset, seed)
+    source = Source(*validation) if isinstance(validation, tuple) else Source(validation)
+    held = source.samples(dataset.preprocessing, dataset.task)
+    if held.y is None:
+        raise DataError("The validation data has no labels. Give labelled data, or leave it out.")
+    return dataset, held
 
 
 def _take(options: dict[str, Any], kind: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.settings import Settings
 
 CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 2
-CONVERT = "To use a PyTorch network, pass it to fftrain.fit(data, model=network)."
+CONVERT = "To use a PyTorch network, pass it to fftrain.fit(data, model=network, pretrained=True)."
 
 
 class CheckpointError(FFError):
@@ -52,6 +52,7 @@ class Summary:
     layer_errors: tuple[float | None, ...]
     settings: Settings
     history: tuple[Epoch, ...]
+    own_classifier: bool = False  # whether the last readout is the one that a pretrained network came with
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Checkpoint:
     summary: Summary
     network: Network  # float, with the norms folded in
     ranges: dict[str, tuple[float, float]]
-    state: dict[str, Tensor]  # of the PyTorch modules
+    state: dict[str, Tensor]  # of the rule's PyTorch modules; a pretrained network has none
 
     def int8(self) -> Network:
         return quantize(self.network, self.ranges)

@@ -32,7 +32,13 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.command(cls=Command, epilog=f"Presets: {', '.join(PRESETS)}.")
 @click.argument("data")
 @click.option("-o", "--output", type=Path, default="model.pt", show_default=True, help="The checkpoint to write.")
-@click.option("--model", metavar="PRESET|SPEC", help="A preset, or layers such as 16p,32p,48k5,d128.")
+@click.option(
+    "--model",
+    metavar="PRESET|SPEC|FILE",
+    help="A preset; layers such as 16p,32p,32x4,d128; a trained network as .onnx; or a checkpoint to go on from.",
+)
+@click.option("--mean", metavar="M[,M,M]", help="ONNX: what its training subtracted from pixels in 0-1.")
+@click.option("--deviation", metavar="D[,D,D]", help="ONNX: what it then divided them by.")
 @click.option("--rule", help="energy (the default), hinton, group, mfan or backprop.")
 @click.option("--chunk", type=int, metavar="1|2", help="How many layers a gradient spans.")
 @click.option("--epochs", type=int)

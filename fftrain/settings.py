@@ -9,6 +9,8 @@ from ffruntime.errors import OptionError
 
 Value = bool | int | float | str
 
+PRETRAINED = "pretrained"  # stands where the rule does, for a network that was trained elsewhere
+
 
 @dataclass(frozen=True)
 class Request:
@@ -43,7 +45,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Settings:
-    model: str  # a SPEC
+    model: str  # a SPEC, or the name of a pretrained network's file or class
     rule: str
     chunk: int | None  # None where gradients cross every layer
     epochs: int
@@ -56,3 +58,13 @@ class Settings:
     flip: bool = False
     shift: tuple[int, int] = (0, 0)
     cutout: int = 0
+    mean: tuple[float, ...] = ()  # of the input that a pretrained network was trained on
+    deviation: tuple[float, ...] = ()
+
+    @classmethod
+    def of_pretrained(cls, name: str, seed: int, mean: tuple[float, ...], deviation: tuple[float, ...]) -> "Settings":
+        return cls(name, PRETRAINED, None, 0, int(seed), 0.0, 0, "none", "ours", {}, mean=mean, deviation=deviation)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return not self.epochs

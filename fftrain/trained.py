@@ -12,6 +12,7 @@ from ffruntime.data import samples_from
 from ffruntime.graph.exits import answer_in_mode
 from ffruntime.graph.network import ONE_PASS
 from fftrain.checkpoint import Checkpoint, Summary, read_checkpoint
+from fftrain.models.frozen import Frozen
 from fftrain.rules.base import Rule
 from fftrain.rules.registry import build_rule
 from fftrain.training.scoring import outputs_of, prepared_batches
@@ -32,8 +33,10 @@ class Trained:
         return self.checkpoint.network.task.labels
 
     @cached_property
-    def module(self) -> Rule:
+    def module(self) -> Rule | Frozen:
         network = self.checkpoint.network
+        if self.summary.settings.is_pretrained:
+            return Frozen(network).eval()
         with torch.random.fork_rng(devices=[]):
             rule = build_rule(self.summary.settings, network.preprocessing, network.task)
         rule.load_state_dict(self.checkpoint.state)
@@ -50,9 +53,7 @@ class Trained:
             self.module.activities(batch).values() for batch in prepared_batches(self.module, self._fitted(samples))
         ]
         layers = [torch.cat(layer).permute(0, 2, 3, 1).numpy() for layer in zip(*parts, strict=True)]
-        return [
-            layer[:, 0, 0] if body.conv.dense else layer for layer, body in zip(layers, self.module.bodies, strict=True)
-        ]
+        return [layer[:, 0, 0] if self.module.is_dense(number) else layer for number, layer in enumerate(layers, 1)]
 
     def save(self, path: str | Path) -> None:
         self.checkpoint.save(path)

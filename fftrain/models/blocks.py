@@ -1,6 +1,7 @@
 """The bodies of layers. Activities are [batch, channels, height, width]; a dense layer's sides are 1."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import INPUT
+from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.normalize import EPSILON
 from ffruntime.graph.tensors import Quantization
 from fftrain.models.draft import Draft
-from fftrain.models.spec import LayerSpec
+from fftrain.models.spec import WIDEST, LayerSpec
 
 Shape = tuple[int, int, int]  # height, width, channels
 
@@ -62,9 +64,14 @@ class Standardize(nn.Module):
 class Convolution(nn.Module):
     """A convolution or dense map, then a max-pool. Along a side of 1, kernel and pool are 1."""
 
-    def __init__(self, spec: LayerSpec, shape: Shape, bias: bool = False) -> None:
+    def __init__(self, spec: LayerSpec, shape: Shape, bias: bool = False, groups: int = 1) -> None:
         super().__init__()
-        self.dense = spec.dense
+        if spec.expansion:
+            raise OptionError(
+                f"This rule's layers are one convolution each, and {spec} is a block. "
+                "Use --rule energy or backprop, or a SPEC without x."
+            )
+        self.dense, self.groups = spec.dense, groups
         *sides, channels = (1, 1, math.prod(shape)) if spec.dense else shape
         kernel = [spec.kernel if side > 1 else 1 for side in sides]
         self.padding = _pair([spec.margin if side > 1 else 0 for side in sides])
@@ -76,14 +83,14 @@ class Convolution(nn.Module):
             )
         self.pool = _pair([min(spec.pool, side) for side in sides])
         self.shape: Shape = (sides[0] // self.pool[0], sides[1] // self.pool[1], spec.width)
-        bound = (channels * math.prod(kernel)) ** -0.5
-        self.weight = nn.Parameter(torch.empty(spec.width, channels, *kernel).uniform_(-bound, bound))
+        bound = (channels // groups * math.prod(kernel)) ** -0.5
+        self.weight = nn.Parameter(torch.empty(spec.width, channels // groups, *kernel).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(spec.width)) if bias else None
 
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if self.dense:
             return F.linear(flatten(x), self.weight.flatten(1), bias)[:, :, None, None]
-        return F.conv2d(x, self.weight, bias, self.stride, self.padding)
+        return F.conv2d(x, self.weight, bias, self.stride, self.padding, groups=self.groups)
 
     def max_pool(self, x: Tensor) -> Tensor:
         return x if self.pool == (1, 1) else F.max_pool2d(x, self.pool)
@@ -108,6 +115,7 @@ class Convolution(nn.Module):
             "stride": self.stride,
             "pool": self.pool,
             "flatten": self.dense,
+            "groups": self.groups,
             **fields,
         }
         return draft.add(Conv, role, source, weight=weight, bias=bias, **fields)
@@ -133,7 +141,15 @@ def as_affine(norm: nn.BatchNorm1d | nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
 class Body(nn.Module):
     """What a layer passes on. `describe` adds the same computation to a graph, ending in the tensor `activity`."""
 
-    conv: Convolution
+    @property
+    def convolutions(self) -> list[Convolution]:
+        """In the order in which they were made."""
+        return [module for module in self.modules() if isinstance(module, Convolution)]
+
+    @property
+    def shape(self) -> Shape:
+        """Of the activity."""
+        return self.convolutions[-1].shape
 
     def describe(self, draft: Draft, source: str) -> str:
         raise NotImplementedError
@@ -151,6 +167,47 @@ class NormedBody(Body):
 
     def describe(self, draft: Draft, source: str) -> str:
         return self.conv.describe(draft, source, folded=as_affine(self.norm))
+
+
+class Stage(nn.Module):
+    """A convolution of a block, with its BatchNorm and, unless it is the last, a ReLU."""
+
+    def __init__(self, spec: LayerSpec, shape: Shape, groups: int = 1, rectified: bool = True) -> None:
+        super().__init__()
+        self.conv, self.norm = Convolution(spec, shape, groups=groups), PositiveNorm(spec.width)
+        self.rectified = rectified
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.norm(self.conv(x))
+        return y.relu_() if self.rectified else y
+
+    def describe(self, draft: Draft, source: str, role: str) -> str:
+        activation = "relu" if self.rectified else "none"
+        return self.conv.describe(draft, source, role, as_affine(self.norm), activation=activation, exact=True)
+
+
+class InvertedResidual(Body):
+    """A 1x1 convolution widens, a depthwise one filters, and a 1x1 narrows. An input of that shape is added."""
+
+    def __init__(self, spec: LayerSpec, shape: Shape) -> None:
+        super().__init__()
+        wide, pointwise = spec.expansion * shape[2], LayerSpec(spec.width, kernel=1, margin=0)
+        if wide > WIDEST:
+            raise OptionError(f"The block {spec} is {wide} channels wide inside; the limit is {WIDEST}. Expand less.")
+        self.expand = Stage(replace(pointwise, width=wide), shape) if spec.expansion > 1 else None
+        self.depthwise = Stage(replace(spec, width=wide, expansion=0), (*shape[:2], wide), groups=wide)
+        self.project = Stage(pointwise, self.depthwise.conv.shape, rectified=False)
+        self.residual = self.shape == shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.project(self.depthwise(self.expand(x) if self.expand else x))
+        return x + branch if self.residual else branch
+
+    def describe(self, draft: Draft, source: str) -> str:
+        wide = self.expand.describe(draft, source, "expanded") if self.expand else source
+        filtered = self.depthwise.describe(draft, wide, "filtered")
+        branch = self.project.describe(draft, filtered, "branch" if self.residual else "activity")
+        return draft.add(Add, "activity", source, branch) if self.residual else branch
 
 
 def _pair(values: list[int]) -> tuple[int, int]:

@@ -21,7 +21,10 @@ SUPPORTED = "Conv1d, Conv2d, Linear, MaxPool of 2, BatchNorm, ReLU, Flatten, Dro
 def spec_of(network: nn.Module) -> str:
     """A last Linear with no ReLU after it is the classifier, which the rule's readouts replace."""
     if not isinstance(network, nn.Sequential):
-        raise OptionError(f"The model is a {type(network).__name__}. Give an nn.Sequential of {SUPPORTED}.")
+        raise OptionError(
+            f"The model is a {type(network).__name__}. Add pretrained=True to keep its weights.\n"
+            f"To train an architecture anew, give an nn.Sequential of {SUPPORTED}."
+        )
     modules = list(_leaves(network, ""))
     active = [(name, module) for name, module in modules if isinstance(module, nn.ReLU) or type(module) not in IMPLIED]
     for ending in nn.Linear, GLOBAL_POOLS:
@@ -38,7 +41,8 @@ def spec_of(network: nn.Module) -> str:
         elif type(module) is not nn.ReLU:
             shown = " ".join(repr(module).split())[:120]
             raise OptionError(
-                f"Module {name}, {shown}, is not supported.\nUse {SUPPORTED}; kernels square, stride 1 or 2."
+                f"Module {name}, {shown}, cannot be trained anew. If the network is trained, add pretrained=True.\n"
+                f"Otherwise use {SUPPORTED}; kernels square, stride 1 or 2."
             )
     if not layers:
         raise OptionError(f"The model has no hidden layer to train. Give an nn.Sequential of {SUPPORTED}.")

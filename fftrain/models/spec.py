@@ -32,16 +32,18 @@ class LayerSpec:
     margin: int = 1  # the zero padding on each side
     stride: int = 1
     pool: int = 1
+    expansion: int = 0  # above 0, it is an inverted residual block, this many times as wide inside as its input
 
     def __str__(self) -> str:
         if self.dense:
             return f"d{self.width}"
         kernel = f"k{self.kernel}" * (self.kernel != 3) + f"m{self.margin}" * (self.margin != (self.kernel - 1) // 2)
-        return f"{self.width}{kernel}{'s' * (self.stride == 2)}{'p' * (self.pool == 2)}"
+        expansion = f"x{self.expansion}" * (self.expansion > 0)
+        return f"{self.width}{expansion}{kernel}{'s' * (self.stride == 2)}{'p' * (self.pool == 2)}"
 
 
 def parse_spec(model: str) -> tuple[LayerSpec, ...]:
-    """The layers of a preset, or of a SPEC such as `16p,32p,48k5,d128`."""
+    """The layers of a preset, or of a SPEC such as `16p,32p,32x4,48k5,d128`."""
     words = PRESETS.get(model.lower(), model).lower().replace(" ", "").split(",")
     if len(words) > LAYERS:
         raise OptionError(f"The model has {len(words)} layers; the limit is {LAYERS}.")
@@ -52,7 +54,7 @@ def parse_spec(model: str) -> tuple[LayerSpec, ...]:
 
 
 def _parse_layer(word: str, model: str) -> LayerSpec:
-    match = re.fullmatch(r"d([1-9]\d*)|([1-9]\d*)((?:k[1-9]\d?|m\d|s|p)*)", word)
+    match = re.fullmatch(r"d([1-9]\d*)|([1-9]\d*)((?:[kx][1-9]\d?|m\d|s|p)*)", word)
     if not match:
         raise OptionError(
             f"Cannot read {word!r} in the model {model!r}. Use a SPEC such as 16p,32p,48k5,d128, or a preset:\n"
@@ -63,7 +65,8 @@ def _parse_layer(word: str, model: str) -> LayerSpec:
         raise OptionError(f"The layer {word!r} is wider than the limit of {WIDEST}.")
     if match[1]:
         return LayerSpec(width, dense=True, kernel=1, margin=0)
-    flags = dict(re.findall(r"([kmsp])(\d*)", match[3]))
+    flags = dict(re.findall(r"([kmspx])(\d*)", match[3]))
     kernel = int(flags.get("k", 3))
     margin = int(flags.get("m", (kernel - 1) // 2))
-    return LayerSpec(width, False, kernel, margin, stride=1 + ("s" in flags), pool=1 + ("p" in flags))
+    stride, pool = 1 + ("s" in flags), 1 + ("p" in flags)
+    return LayerSpec(width, False, kernel, margin, stride, pool, expansion=int(flags.get("x", 0)))

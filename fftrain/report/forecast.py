@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from ffreport import Bars, Cell, Facts, Lines, Scatter, Section, Series, Table, Text
+from ffreport import Cell, Facts, Lines, Scatter, Section, Series, Table, Text
 from ffreport.clusters import GROUP_COLORS, Clusters
 from ffruntime.data import Samples
 from ffruntime.forecast.mixture import REHEARSED, rehearse
@@ -31,7 +31,7 @@ def sections(checkpoint: Checkpoint, validation: Samples, train: Samples | None 
     if network.task.classifies:
         return []
     if not network.task.horizon:
-        return [_regression(checkpoint, spread(validation, MOST_POINTS))]
+        return [_regression(network, spread(validation, MOST_POINTS))]
     # The checkpoint's own filters may have seen the rows that they would be scored on.
     statistics = {name: array for name, array in network.statistics.items() if name not in REHEARSED}
     if train:
@@ -72,8 +72,8 @@ def _predict(network: Network, samples: Samples) -> np.ndarray:
     return np.concatenate([execute(graph, {INPUT: batch})[SCORES] for batch in batches(graph, samples.x)])
 
 
-def _regression(checkpoint: Checkpoint, samples: Samples) -> Section:
-    network, y = checkpoint.network, np.asarray(samples.y)
+def _regression(network: Network, samples: Samples) -> Section:
+    y = np.asarray(samples.y)
     predicted, mean = _predict(network, samples), network.parameters["target.offset"]
     rows, charts = [], []
     for index, name in enumerate(network.task.targets):
@@ -81,12 +81,8 @@ def _regression(checkpoint: Checkpoint, samples: Samples) -> Section:
         if index < MOST_TARGETS:
             points = [Series("", predicted[:, index], y[:, index])]
             charts.append(Scatter(name, points, diagonal=True, x_label="true", y_label="predicted"))
-    chosen = [term.partition(".")[0] for term in network.modes[ONE_PASS].exits[-1].terms]
-    errors = {n: error for n, error in enumerate(checkpoint.summary.layer_errors, 1) if error is not None}
-    names = [f"layer {n}" + " (chosen)" * (f"layer{n}" in chosen) for n in errors]
-    bars = Bars("Error per layer", [Series("", list(errors.values()))], names, x_label="RMSE")
     table = Table(["Target", "RMSE", "RMSE of guessing the mean"], rows, f"On {len(y):,} validation samples")
-    return Section("Predictions over truth", [table, *charts, bars])
+    return Section("Predictions over truth", [table, *charts])
 
 
 def _stream(network: Network, samples: Samples) -> tuple[dict[str, np.ndarray], list[str]]:

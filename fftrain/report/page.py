@@ -3,6 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from ffreport import Bars, Facts, HeatMap, Histogram, Lines, Page, Section, Series, Table, Text, render
 from ffruntime.base.atomic import replace_file
@@ -12,33 +15,30 @@ from ffruntime.data import Samples
 from ffruntime.graph.exits import answer_in_mode
 from ffruntime.graph.metrics import confusion_of
 from ffruntime.graph.network import ONE_PASS
-from fftrain.checkpoint import Summary
-from fftrain.models.draft import tensor_name
+from fftrain.checkpoint import Checkpoint, Summary
 from fftrain.report import forecast as forecast_report
 from fftrain.trained import Trained
 from fftrain.training.defaults import spread
-from fftrain.training.scoring import outputs_of
+from fftrain.training.scoring import outputs_of, prepared_batches
+
+MAP_SIDE = 8
+PRETRAINED_ONLY = ("mean", "deviation", "own_classifier")
 
 
 def write_report(path: Path, trained: Trained, train: Samples, validation: Samples) -> None:
     summary, network = trained.summary, trained.checkpoint.network
     metric = "error, %" if network.task.classifies else "RMSE"
-    some = spread(validation, 1000)
+    some = spread(validation, forecast_report.MOST_POINTS)
     sections = [
         _results(summary, metric),
-        _curves(summary, metric),
+        _learning(trained.checkpoint, metric),
         *(_classes(trained, validation) if network.task.classifies else []),
         *forecast_report.sections(trained.checkpoint, validation, train),
-        *forecast_report.tsne_sections(trained.activations(some.x), np.asarray(some.y), trained.labels),
-        Section(
-            "Settings",
-            [Table(["Setting", "Value"], [[k, str(v)] for k, v in to_plain(summary.settings).items()], text_columns=2)],
-            folded=True,
-        ),
+        *forecast_report.tsne_sections(_coarse_activations(trained, some.x), np.asarray(some.y), trained.labels),
+        _settings(summary),
     ]
-    replace_file(
-        path, render(Page("Training report", sections, f"{summary.settings.model}, {summary.settings.rule} rule"))
-    )
+    origin = summary.settings.rule + " rule" * (not summary.settings.is_pretrained)
+    replace_file(path, render(Page("Training report", sections, f"{summary.settings.model}, {origin}")))
 
 
 def _results(summary: Summary, metric: str) -> Section:
@@ -48,25 +48,46 @@ def _results(summary: Summary, metric: str) -> Section:
     facts = {
         "Parameters": f"{summary.parameters:,}",
         "MACs": show(summary.macs, COUNTS),
-        "Epochs": str(len(summary.history)),
+        **({"Epochs": str(len(summary.history))} if summary.history else {}),
     }
     return Section("Results", [Facts(facts), Table(["Mode", *(f"{name} {metric}" for name in splits)], rows)])
 
 
-def _curves(summary: Summary, metric: str) -> Section:
+def _learning(checkpoint: Checkpoint, metric: str) -> Section:
+    summary, network = checkpoint.summary, checkpoint.network
+    scored = {number: error for number, error in enumerate(summary.layer_errors, 1) if error is not None}
+    terms = set(network.modes[ONE_PASS].exits[-1].terms)
+    names = [f"layer {n}" + " (chosen)" * bool(terms & {*network.layers[n - 1].readouts.values()}) for n in scored]
+    bars = Bars("Each layer's own prediction, at the end", [Series("", list(scored.values()))], names, x_label=metric)
+    if not summary.history:
+        return Section("Learning", [bars])
     errors = np.array([epoch.layer_errors for epoch in summary.history], float).T  # [layers, epochs]
-    scored = {f"layer {index + 1}": index for index, error in enumerate(summary.layer_errors) if error is not None}
     loss = Lines("Training loss", [Series("", [epoch.loss for epoch in summary.history])], x_label="epoch")
-    curves = [Series(name, errors[index]) for name, index in scored.items()]
-    final = Series("", [summary.layer_errors[index] or 0.0 for index in scored.values()])
+    curves = [Series(f"layer {number}", errors[number - 1]) for number in scored]
     return Section(
-        "Learning",
-        [
-            loss,
-            Lines("Validation, layer by layer", curves, x_label="epoch", y_label=metric),
-            Bars("Each layer's own prediction, at the end", [final], list(scored), x_label=metric),
-        ],
+        "Learning", [loss, Lines("Validation, layer by layer", curves, x_label="epoch", y_label=metric), bars]
     )
+
+
+def _coarse_activations(trained: Trained, x: np.ndarray) -> list[np.ndarray]:
+    """Each layer's activity, averaged down to a few places: a large network's would fill the memory."""
+
+    def coarse(activity: Tensor) -> Tensor:
+        return F.adaptive_avg_pool2d(activity, [min(side, MAP_SIDE) for side in activity.shape[2:]])  # type: ignore[arg-type]
+
+    with torch.no_grad():
+        parts = [[*map(coarse, trained.module.activities(b).values())] for b in prepared_batches(trained.module, x)]
+    return [torch.cat(layer).numpy() for layer in zip(*parts, strict=True)]
+
+
+def _settings(summary: Summary) -> Section:
+    settings = to_plain(summary.settings) | {"own_classifier": summary.own_classifier}
+    if summary.settings.is_pretrained:
+        names = ["model", "seed", *PRETRAINED_ONLY]
+    else:
+        names = [name for name in settings if name not in PRETRAINED_ONLY]
+    rows = [[name, str(settings[name])] for name in names]
+    return Section("Settings", [Table(["Setting", "Value"], rows, text_columns=2)], folded=True)
 
 
 def _classes(trained: Trained, validation: Samples) -> list[Section]:
@@ -78,12 +99,12 @@ def _classes(trained: Trained, validation: Samples) -> list[Section]:
     )
     true = np.arange(len(trained.labels)) == y[:, None]
     histograms = []
-    for number in trained.module.shapes:
-        goodness = outputs.get(tensor_name(number, "goodness"), outputs.get(tensor_name(number, "scores")))
-        if goodness is not None:
+    for number, layer in enumerate(network.layers, 1):
+        if layer.readouts:
+            goodness = outputs[layer.readouts.get("goodness") or layer.readouts["scores"]]
             negative = np.random.default_rng(0).choice(goodness[~true], len(y))
             sides = [Series("positive", goodness[true]), Series("negative", negative)]
-            loss = network.layers[number - 1].loss
+            loss = layer.loss
             threshold = f", threshold {loss.options['threshold']:g}" if loss and "threshold" in loss.options else ""
             histograms.append(Histogram(f"Layer {number}{threshold}", sides, x_label="goodness", y_label="samples"))
     note = "Positive is a sample's goodness, or score, for its true label; negative, for a wrong one."

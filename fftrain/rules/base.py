@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from ffruntime.errors import OptionError
-from ffruntime.graph.exits import Plan
-from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Loss, Network
+from ffruntime.graph.exits import Plan, usual_plans
+from ffruntime.graph.network import Loss, Network
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
-from fftrain.models.blocks import Body, NormedBody, Shape, Standardize
+from fftrain.models.blocks import Body, InvertedResidual, NormedBody, Shape, Standardize
 from fftrain.models.draft import Draft, tensor_name
 from fftrain.models.readouts import GridEnergy, Head, Readout
 from fftrain.models.spec import LayerSpec
@@ -46,13 +46,16 @@ class Rule(nn.Module):
         for number, spec in enumerate(specs, 1):
             body = self.body(number, spec, self.shapes.get(number - 1, preprocessing.shape))
             self.bodies.append(body)
-            self.shapes[number] = body.conv.shape
+            self.shapes[number] = body.shape
         readouts = {str(number): self.readout(number, shape) for number, shape in self.shapes.items()}
         self.readouts: Any = nn.ModuleDict({key: readout for key, readout in readouts.items() if readout is not None})
 
     @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+
+    def is_dense(self, number: int) -> bool:
+        return self.bodies[number - 1].convolutions[-1].dense
 
     # What a rule chooses.
 
@@ -67,7 +70,7 @@ class Rule(nn.Module):
         return {}
 
     def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
-        return NormedBody(spec, shape)
+        return InvertedResidual(spec, shape) if spec.expansion else NormedBody(spec, shape)
 
     def readout(self, number: int, shape: Shape) -> Readout | None:
         return GridEnergy(shape, self.task.outputs)
@@ -81,9 +84,7 @@ class Rule(nn.Module):
         return Loss("cross-entropy" if self.task.classifies else "squared-error", on)
 
     def plans(self) -> dict[str, Plan]:
-        if not self.task.classifies:
-            return {ONE_PASS: Plan(self.output)}
-        return {ONE_PASS: Plan(self.output), MULTI_PASS: Plan(self.output, fewest=2), EARLY_EXIT: Plan(self.output)}
+        return usual_plans(self.task, self.output)
 
     # Training. `x` is standardised, [batch, channels, height, width].
 

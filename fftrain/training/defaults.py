@@ -14,7 +14,7 @@ from fftrain.rules.registry import build_rule, find_rule, parse_options
 from fftrain.settings import Request, Settings
 from fftrain.training.augment import mirroring_keeps_labels
 from fftrain.training.budget import largest_fitting
-from fftrain.training.optimizer import ADAM_RATE, MUON_RATE
+from fftrain.training.optimizer import RATES
 
 SAMPLES_TO_SEE = 700_000
 FEWEST_STEPS = 300
@@ -37,7 +37,7 @@ def settle(request: Request, dataset: Dataset) -> Settings:
         chunk=int(request.chunk or rule.chunk) if rule.local else None,
         epochs=int(request.epochs or epochs),
         seed=int(request.seed),
-        lr=float(request.lr or (MUON_RATE if optimizer == "muon" else ADAM_RATE)),
+        lr=float(request.lr or RATES[optimizer]),
         batch_size=batch_size,
         optimizer=optimizer,
         recipe=request.recipe,
@@ -66,9 +66,13 @@ def suggest_model(preprocessing: Preprocessing) -> str:
 
 def spread(samples: Samples, most: int) -> Samples:
     """Up to `most` of the samples, from all over the set, and no more than 64M values."""
-    most = max(min(most, 2**26 // math.prod(samples.x.shape[1:])), 2)
-    chosen = np.sort(np.random.default_rng(0).permutation(len(samples))[:most])
+    chosen = spread_rows(samples, most)
     return Samples(np.asarray(samples.x[chosen]), None if samples.y is None else samples.y[chosen])
+
+
+def spread_rows(samples: Samples, most: int) -> np.ndarray:
+    most = max(min(most, 2**26 // math.prod(samples.x.shape[1:])), 2)
+    return np.sort(np.random.default_rng(0).permutation(len(samples))[:most])
 
 
 def _with_augmentation(settings: Settings, dataset: Dataset) -> Settings:
@@ -80,7 +84,7 @@ def _with_augmentation(settings: Settings, dataset: Dataset) -> Settings:
     with torch.device("meta"):
         parameters = build_rule(settings, dataset.preprocessing, dataset.task).parameter_count
     # A large network, given time, learns lightly changed images by heart.
-    lasting = settings.epochs >= 30 and "d" not in settings.model
+    lasting = settings.epochs >= 30 and not any(layer.dense for layer in parse_spec(settings.model))
     reach = 8 if lasting and parameters > 400_000 else 16
     some = spread(dataset.train, max(3000, 50 * dataset.task.outputs))
     return dataclasses.replace(

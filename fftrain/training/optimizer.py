@@ -8,6 +8,7 @@ from fftrain.training.hardware import Hardware
 
 MUON_RATE, MUON_DECAY, MUON_MOMENTUM = 0.03, 0.03, 0.9
 ADAM_RATE, ADAM_DECAY = 4e-3, 0.05
+RATES = {"muon": MUON_RATE, "adamw": ADAM_RATE}
 WARM_UP = 0.05
 
 
@@ -32,7 +33,7 @@ class Optimizer:
 
     def __init__(self, rule: Rule, name: str, rate: float, hardware: Hardware) -> None:
         self.precision = hardware.precision
-        self.weights = [body.conv.weight for body in rule.bodies] if name == "muon" else []
+        self.weights = [conv.weight for body in rule.bodies for conv in body.convolutions] if name == "muon" else []
         self.momenta = [torch.zeros_like(weight) for weight in self.weights]
         self.peaks = torch.tensor([rate, rate * (ADAM_RATE / MUON_RATE if self.weights else 1)], device=hardware.device)
         self.rates = self.peaks.clone()

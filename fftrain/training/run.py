@@ -8,10 +8,11 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from ffruntime.base.atomic import replace_file
 from ffruntime.data import Dataset, Samples, hold_out
 from ffruntime.data.sources import TABLE_SUFFIXES
 from ffruntime.errors import OptionError
-from fftrain.checkpoint import Checkpoint, Epoch
+from fftrain.checkpoint import Checkpoint, CheckpointError, Epoch, read_checkpoint
 from fftrain.rules.registry import build_rule
 from fftrain.settings import Request
 from fftrain.training.defaults import settle
@@ -19,9 +20,10 @@ from fftrain.training.finish import finish
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.loop import DivergenceError, Trainer
 from fftrain.training.progress import Progress
+from fftrain.transfer.warm_start import continuing, take_weights
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.15, 2500
-DATA_SUFFIXES = {".npz", ".npy", *TABLE_SUFFIXES}
+KEPT_SUFFIXES = {".npz", ".npy", ".onnx", ".tflite", *TABLE_SUFFIXES}
 
 log = logging.getLogger("ffedge")
 
@@ -33,23 +35,27 @@ def split_off_validation(dataset: Dataset, seed: int) -> tuple[Dataset, Samples]
 
 
 def train(
-    dataset: Dataset, validation: Samples, request: Request, output: Path | None, resume: bool, device: str | None
+    dataset: Dataset,
+    validation: Samples,
+    request: Request,
+    output: Path | None,
+    resume: bool,
+    device: str | None,
+    earlier: Checkpoint | None = None,
 ) -> Checkpoint | None:
     """Under `torchrun`, the first process alone writes files and returns the checkpoint."""
-    if output is not None:
-        check_writable(output)
-        if output.suffix.lower() in DATA_SUFFIXES and output.exists():
-            raise OptionError(f"{output} is data, not a checkpoint, so it stays as it is. Use a name such as model.pt.")
-    elif resume:
+    if resume and output is None:
         raise OptionError("A run without an output saves nothing to resume from. Give the output of the first run.")
     with claim_hardware(device) as hardware, torch.random.fork_rng(devices=[]):
-        settings = settle(request, dataset)
+        settings = settle(continuing(request, earlier) if earlier else request, dataset)
         leads = hardware.rank == 0
         if settings.batch_size < 2 * hardware.processes:
             raise OptionError("Each process needs two samples a step. Raise --batch-size, or give more data.")
         torch.manual_seed(settings.seed)
         rule = build_rule(settings, dataset.preprocessing, dataset.task)
         trainer = Trainer(rule, settings, dataset, validation, hardware)
+        if earlier:
+            take_weights(rule, earlier)
         progress = Progress(output, settings, dataset, validation) if output and (leads or resume) else None
         if progress and resume:
             trainer.restore(progress.load())
@@ -65,9 +71,24 @@ def train(
             return None
         checkpoint = finish(trainer, dataset.test)
     if output and progress:
-        checkpoint.save(output)
+        save(checkpoint, output, earlier)
         progress.path.unlink()
     return checkpoint
+
+
+def save(checkpoint: Checkpoint, output: Path, earlier: Checkpoint | None) -> None:
+    """Going on from a checkpoint may give a worse one, so it is not lost if it is also the output."""
+    if earlier and output.is_file() and _identity_of(output) == earlier.identity:
+        kept = output.with_name(f"{output.stem}.previous{output.suffix}")
+        replace_file(kept, output.read_bytes())
+        log.info(f"The checkpoint that this run started from is kept as {kept}.")
+    checkpoint.save(output)
+
+
+def check_output(output: Path) -> None:
+    check_writable(output)
+    if output.suffix.lower() in KEPT_SUFFIXES and output.exists():
+        raise OptionError(f"{output} is not a checkpoint, so it stays as it is. Use a name such as model.pt.")
 
 
 def check_writable(path: Path) -> None:
@@ -79,6 +100,13 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise OptionError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def _identity_of(path: Path) -> str | None:
+    try:
+        return read_checkpoint(path).identity
+    except CheckpointError:
+        return None
 
 
 def _run_epochs(trainer: Trainer, progress: Progress | None, output: Path | None) -> None:

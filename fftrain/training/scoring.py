@@ -1,4 +1,4 @@
-"""What a rule's layers make of a set of samples."""
+"""What a network's layers make of a set of samples."""
 
 import math
 from collections.abc import Iterator
@@ -10,22 +10,23 @@ from torch import Tensor, nn
 
 from ffruntime.graph.metrics import error_of
 from fftrain.models.draft import tensor_name
+from fftrain.models.frozen import Frozen
 from fftrain.rules.base import Rule
 
 
-def prepared_batches(rule: Rule, x: np.ndarray) -> Iterator[Tensor]:
-    device = rule.inputs.offset.device
+def prepared_batches(module: Rule | Frozen, x: np.ndarray) -> Iterator[Tensor]:
+    device = next(module.parameters()).device
     size = max((2**22 if device.type == "cuda" else 2**18) // math.prod(x.shape[1:]), 16)
     bounds = np.linspace(0, len(x), math.ceil(len(x) / size) + 1).astype(int)
     for start, end in pairwise(bounds):
-        yield rule.prepare(torch.from_numpy(np.array(x[start:end])).to(device))
+        yield module.prepare(torch.from_numpy(np.array(x[start:end])).to(device))
 
 
 @torch.no_grad()
-def outputs_of(rule: Rule, x: np.ndarray) -> dict[str, np.ndarray]:
+def outputs_of(module: Rule | Frozen, x: np.ndarray) -> dict[str, np.ndarray]:
     """Every readout's tensor, [samples, outputs], in float32."""
-    rule.eval()
-    parts = [rule(batch) for batch in prepared_batches(rule, x)]
+    module.eval()
+    parts = [module(batch) for batch in prepared_batches(module, x)]
     return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
 
 
@@ -40,6 +41,8 @@ def layer_errors(rule: Rule, outputs: dict[str, np.ndarray], y: np.ndarray) -> t
 def settle_norms(rule: Rule, x: np.ndarray, y: np.ndarray) -> None:
     """Set each BatchNorm's statistics from plain samples. The running ones lag behind a short run's weights."""
     norms = [module for module in rule.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    if not norms:
+        return
     rule.train()
     torch.manual_seed(0)
     order, done = np.random.default_rng(0).permutation(len(x)), 0

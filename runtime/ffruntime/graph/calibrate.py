@@ -1,7 +1,7 @@
 """What a float network's tensors look like on data: their ranges, and the statistics that a device adapts towards."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Optional
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ffruntime.graph.exits import answer
 from ffruntime.graph.network import INPUT, ONE_PASS, Graph, Network
-from ffruntime.graph.ops import rectify
+from ffruntime.graph.ops import Inputs, Labels, Operation, rectify
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.quantize import int8_tensors
 from ffruntime.graph.reference import execute
@@ -20,6 +20,8 @@ VALUES_PER_BATCH = 2**17
 SIGNATURE_CHANNELS = 32
 LARGEST_PATCH = 128  # values that the first kernel sees
 FEWEST_PER_CLASS = 5  # the mean of fewer would come close to being a sample
+
+Apply = Callable[[Operation, Inputs, Arrays], np.ndarray]  # gives what `Operation.apply` does
 
 
 def batches(graph: Graph, x: np.ndarray) -> Iterator[np.ndarray]:
@@ -111,7 +113,13 @@ class Calibration(NamedTuple):
 
 
 def calibrate(network: Network, x: np.ndarray) -> Calibration:
-    """The statistics are those that learning on the device needs: under the neutral label, by predicted class.
+    return calibrate_and_read(network, x)[0]
+
+
+def calibrate_and_read(network: Network, x: np.ndarray, apply: Optional[Apply] = None) -> tuple[Calibration, Tensors]:
+    """The calibration, and from the same pass the terms of every exit. `apply` may stand in for numpy.
+
+    The statistics are those that learning on the device needs: under the neutral label, by predicted class.
 
     Each convolution gets `mean`, `variance` and `by_class`, of its values after the pool and before the activation. A
     layer's first mostly gets the `covariance` of its input. The network's first also gets each class's mean
@@ -120,13 +128,16 @@ def calibrate(network: Network, x: np.ndarray) -> Calibration:
     stop = network.modes[ONE_PASS].exits[-1] if network.task.classifies and ONE_PASS in network.modes else None
     count, first = network.task.outputs if stop else 1, network.first_convolution
     ranges = dict.fromkeys(int8_tensors(network.layers), (0.0, 0.0))
-    graph = network.graph([*ranges, *(stop.terms if stop else ())])
+    terms, each_terms = _terms(network, "neutral"), _terms(network, "each")
+    graph = network.graph([*ranges, *terms, *(stop.terms if stop else ())])
     moments = {op: Moments(count) for op in network.ops if isinstance(op, Conv)}
     leading = [op for layer in network.layers for op in layer.convolutions[:1] if Covariance.suits(op, graph)]
     covariances, signatures, predicted = {op: Covariance(op, network.parameters) for op in leading}, [], []
     for batch in batches(graph, x):
-        tensors, unrectified = _run(graph, network.real(INPUT, batch))
+        tensors, unrectified = _run(graph, network.real(INPUT, batch), apply or _in_numpy)
         ranges = widened(ranges, tensors)
+        for name, parts in terms.items():
+            parts.append(tensors[name])
         predicted.append(answer(network, stop, tensors).argmax(axis=1) if stop else np.zeros(len(batch), int))
         signatures.append(signature(unrectified[first]))
         for op, seen in moments.items():
@@ -134,27 +145,40 @@ def calibrate(network: Network, x: np.ndarray) -> Calibration:
         for op, covariance in covariances.items():
             covariance.add(tensors[op.inputs[0]])
     if network.takes_labels:
-        graph = network.graph(ranges, "each")
+        graph = network.graph([*ranges, *each_terms], "each")
         for batch in batches(graph, x):
-            ranges = widened(ranges, execute(graph, {INPUT: batch}))
+            tensors = execute(graph, {INPUT: batch})
+            ranges = widened(ranges, tensors)
+            for name, parts in each_terms.items():
+                parts.append(tensors[name])
     roles = ("mean", "variance", "by_class")
     statistics = {op.key(role): getattr(seen, role) for op, seen in moments.items() for role in roles}
     statistics |= {op.key("covariance"): seen.matrix for op, seen in covariances.items()}
     statistics["class.share"] = (moments[first].counts / len(x)).astype(np.float32)
     statistics |= _signature_arrays(first, np.concatenate(signatures), np.concatenate(predicted), count)
-    return Calibration(ranges, statistics)
+    outputs = {name: np.concatenate(parts) for name, parts in (terms | each_terms).items()}
+    return Calibration(ranges, statistics), outputs
 
 
-def _run(graph: Graph, x: np.ndarray) -> tuple[Tensors, dict[Conv, np.ndarray]]:
+def _terms(network: Network, labels: Labels) -> dict[str, list[np.ndarray]]:
+    modes = (mode for mode in network.modes.values() if mode.labels == labels)
+    return {term: [] for mode in modes for stop in mode.exits for term in stop.terms}
+
+
+def _in_numpy(op: Operation, inputs: Inputs, parameters: Arrays) -> np.ndarray:
+    return op.apply(inputs, parameters)
+
+
+def _run(graph: Graph, x: np.ndarray, apply: Apply) -> tuple[Tensors, dict[Conv, np.ndarray]]:
     """Every tensor, and each convolution's values before its activation."""
     tensors, unrectified = {INPUT: x}, {}
     for op in graph.ops:
         inputs = [tensors[name] for name in op.inputs]
         if isinstance(op, Conv):
-            unrectified[op] = replace(op, activation="none").apply(inputs, graph.parameters)
+            unrectified[op] = apply(replace(op, activation="none"), inputs, graph.parameters)
             tensors[op.output] = rectify(unrectified[op].copy(), op.activation)
         else:
-            tensors[op.output] = op.apply(inputs, graph.parameters)
+            tensors[op.output] = apply(op, inputs, graph.parameters)
     return tensors, unrectified
 
 

@@ -7,9 +7,10 @@ from typing import Callable, Optional
 import numpy as np
 
 from ffruntime.graph.metrics import error_of
-from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network, check_mode
+from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Exit, Mode, Network, check_mode
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.ops.softmax import softmax
+from ffruntime.graph.task import Task
 
 Outputs = Mapping[str, np.ndarray]  # each readout's tensor, [samples, outputs]
 
@@ -33,6 +34,13 @@ class Plan:
     labels: Labels = "neutral"
     fewest: int = 1
     select: Optional[Callable[[dict[int, float]], Sequence[int]]] = None
+
+
+def usual_plans(task: Task, output: str) -> dict[str, Plan]:
+    """For a network whose layers all have that kind of readout."""
+    if not task.classifies:
+        return {ONE_PASS: Plan(output)}
+    return {ONE_PASS: Plan(output), MULTI_PASS: Plan(output, fewest=2), EARLY_EXIT: Plan(output)}
 
 
 def choose_modes(network: Network, plans: Mapping[str, Plan], outputs: Outputs, y: np.ndarray) -> dict[str, Mode]:

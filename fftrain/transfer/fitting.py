@@ -1,0 +1,180 @@
+"""From a pretrained network to a checkpoint. Its weights stay as they are, and each layer gets a readout."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ffruntime.data import Dataset, Samples
+from ffruntime.errors import DataError, OptionError
+from ffruntime.graph.class_statistics import ClassStatistics, LinearMap
+from ffruntime.graph.exits import Plan, answer_in_mode, choose_modes
+from ffruntime.graph.metrics import confusion_of, error_of
+from ffruntime.graph.network import MULTI_PASS, ONE_PASS, Network
+from ffruntime.graph.ops import Operation
+from ffruntime.graph.tensors import Tensors
+from fftrain.checkpoint import Checkpoint, Summary
+from fftrain.models.blocks import Standardize
+from fftrain.models.frozen import Frozen
+from fftrain.models.importing import import_network
+from fftrain.settings import Request, Settings
+from fftrain.training.budget import largest_fitting
+from fftrain.training.defaults import spread
+from fftrain.training.finish import MOST_SEEN, measure
+from fftrain.training.scoring import prepared_batches
+from fftrain.transfer import own_classifier, readouts
+from fftrain.transfer.start import Foreign
+
+HONOURED = ("seed", "augment", "max_flash", "max_ram", "max_macs")
+SAMPLES_PER_SUM = 256  # a sum of outer products is quick only over many samples at once
+
+Classifier = tuple[Operation, ...]  # from the last layer's output to the network's own scores
+
+log = logging.getLogger("ffedge")
+
+
+def refuse_training_options(request: Request, resume: bool) -> None:
+    given = [field.name for field in fields(request) if getattr(request, field.name) != getattr(Request(), field.name)]
+    for name in (name for name in given + ["resume"] * resume if name not in HONOURED):
+        raise OptionError(
+            f"A pretrained network keeps its weights, and its readouts are fitted in one pass, "
+            f"so --{name.replace('_', '-').removesuffix('s' * (name == 'rule_options'))} does not apply. Leave it out."
+        )
+
+
+def fit_pretrained(
+    start: Foreign | Checkpoint, dataset: Dataset, validation: Samples, request: Request, device: torch.device
+) -> Checkpoint:
+    if dataset.task.horizon:
+        raise OptionError("A pretrained network cannot forecast. Leave out --model, or use --predict.")
+    network, classifier, settings = _backbone(start, dataset, request.seed)
+    fit = _Fit(network, classifier, device)
+    largest_fitting(settings.model, replace(request, model=settings.model), lambda _: fit.module)  # type: ignore[arg-type, return-value]
+    log.info(
+        f"Fitting readouts to the {len(network.layers)} layers of {settings.model} on {device}: {len(dataset.train):,} "
+        f"samples of {'x'.join(map(str, dataset.preprocessing.shape))}, and {len(validation):,} to validate on."
+    )
+    network, outputs, is_own = fit.run(dataset.train, validation)
+    y = np.asarray(validation.y)
+    plans = _with_own_last(fit.module.plans()) if is_own else fit.module.plans()
+    network = replace(network, modes=choose_modes(network, plans, outputs, y))
+    module = Frozen(network).to(device)
+    measured = measure(module, network, spread(dataset.train, MOST_SEEN), dataset.test)
+    gain, offset = (network.parameters.get(f"target.{role}", usual) for role, usual in (("gain", 1), ("offset", 0)))
+    summary = Summary(
+        parameters=module.parameter_count,
+        macs=measured.macs,
+        train_errors=measured.train_errors,
+        validation_errors={name: mode.error for name, mode in network.modes.items()},
+        test_errors=measured.test_errors,
+        layer_errors=tuple(error_of(outputs[layer.readouts["scores"]] * gain + offset, y) for layer in network.layers),
+        settings=settings,
+        history=(),
+        own_classifier=is_own,
+    )
+    return Checkpoint(summary, measured.network, measured.ranges, {})
+
+
+def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple[Network, Classifier, Settings]:
+    """A network without readouts, for the data's task."""
+    if isinstance(start, Foreign):
+        found = import_network(start.source, dataset.preprocessing, start.mean, start.deviation)
+        layers, parameters, quantization = tuple(found.layers), dict(found.parameters), found.quantization
+        classifier = tuple(found.classifier)
+        settings = Settings.of_pretrained(start.name, seed, start.mean, start.deviation)
+    else:
+        old, last = start.network, start.network.layers[-1]
+        layers, parameters, quantization = readouts.without_readouts(old), dict(old.parameters), old.quantization
+        classifier = old.graph([last.readouts["scores"]], given=[last.output]).ops * start.summary.own_classifier
+        if classifier and not old.task.classifies:  # back in the targets' units
+            weight, bias, gain = classifier[-1].key("weight"), classifier[-1].key("bias"), parameters["target.gain"]
+            parameters[weight] = parameters[weight] * gain[:, None]
+            parameters[bias] = parameters[bias] * gain + parameters["target.offset"]
+        parameters = {name: array for name, array in parameters.items() if not name.startswith("target.")}
+        settings = replace(start.summary.settings, seed=seed)
+    if not dataset.task.classifies:
+        targets = Standardize(dataset.task.outputs)
+        targets.fit(np.asarray(dataset.train.y))
+        parameters |= {"target.gain": targets.deviation.numpy(), "target.offset": targets.offset.numpy()}
+    return Network(dataset.preprocessing, dataset.task, layers, {}, parameters, quantization), classifier, settings
+
+
+def _with_own_last(plans: dict[str, Plan]) -> dict[str, Plan]:
+    """One-pass, and the last exit of early exit, are then the network as it came."""
+    alone = Plan("scores", select=lambda losses: [max(losses)])
+    return {name: plan if name == MULTI_PASS else alone for name, plan in plans.items()}
+
+
+class _Fit:
+    """One pass over the training samples gives sums, and one over the validation samples chooses among their fits."""
+
+    def __init__(self, backbone: Network, classifier: Classifier, device: torch.device) -> None:
+        self.backbone, self.pooled, self.task = backbone, readouts.with_pooling(backbone), backbone.task
+        self.features = [layer.ops[-1].output for layer in self.pooled.layers]
+        self.classifier, self.own = classifier, None
+        if classifier:
+            found = LinearMap(*(classifier[-1].array(backbone.parameters, role) for role in ("weight", "bias")))
+            self.own = own_classifier.for_task(found, backbone)
+        # Blank readouts already take the room of the fitted ones, so a budget can be checked before the work.
+        shapes = [(self.task.outputs, self.pooled.extents[name].size) for name in self.features]
+        blanks = (LinearMap(np.zeros(shape, np.float32), np.zeros(shape[0], np.float32)) for shape in shapes)
+        network = readouts.with_readouts(self.pooled, blanks)
+        self.module = Frozen(self._with_own(network, self.pooled, self.own) if self.own else network).to(device)
+
+    def run(self, train: Samples, validation: Samples) -> tuple[Network, Tensors, bool]:
+        """The network with readouts, their scores on the validation samples, and whether the last is its own."""
+        statistics, order = self._sums(train)
+        parts = list(self._passes(validation))
+        seen = {name: np.concatenate([tensors[name] for tensors, _ in parts]) for name in parts[0][0]}
+        y = np.concatenate([y for _, y in parts])
+        fits = {name: readouts.best_readout(statistics[name], self.task, seen[name], y) for name in self.features}
+        network = readouts.with_readouts(self.pooled, fits.values())
+        terms = [layer.readouts["scores"] for layer in network.layers]
+        outputs = {term: fit(seen[name]) for term, (name, fit) in zip(terms, fits.items(), strict=True)}
+        kept = None
+        if self.own:
+            scores = self.classifier[-1].output
+            modes = choose_modes(network, {ONE_PASS: Plan("scores")}, outputs, np.asarray(validation.y))
+            fitted = self._standardised(answer_in_mode(replace(network, modes=modes), ONE_PASS, outputs))
+            kept = own_classifier.confirmed_order(network, seen[scores], fitted, y, order)
+        if self.own and kept is not None:
+            network = self._with_own(network, self.backbone, LinearMap(self.own.weight[kept], self.own.bias[kept]))
+            outputs[scores] = seen[scores][:, kept]
+        return replace(network, parameters=readouts.parameters_in_use(network)), outputs, kept is not None
+
+    def _with_own(self, network: Network, start: Network, own: LinearMap) -> Network:
+        """The last layer as `start` has it, and then the network's own classifier."""
+        return readouts.with_readout(network, len(network.layers), (*start.layers[-1].ops, *self.classifier), own)
+
+    def _sums(self, train: Samples) -> tuple[dict[str, ClassStatistics], np.ndarray]:
+        """The statistics of each layer's features, and the order of the network's own outputs that suits the labels."""
+        statistics: dict[str, ClassStatistics] = {}
+        ordering = self.own is not None and self.task.classifies
+        confusion = np.zeros((self.task.outputs,) * 2 if ordering else 0)
+        with tqdm(total=len(train), unit="sample", leave=False, disable=None) as bar:
+            for tensors, y in self._passes(train):
+                for name in self.features:
+                    more = readouts.statistics_of(tensors[name], y, self.task)
+                    statistics[name] = statistics[name] + more if name in statistics else more
+                if ordering:
+                    confusion += confusion_of(tensors[self.classifier[-1].output], y)
+                bar.update(len(y))
+        return statistics, own_classifier.likeliest_order(confusion) if ordering else np.arange(self.task.outputs)
+
+    def _passes(self, samples: Samples) -> Iterator[tuple[Tensors, np.ndarray]]:
+        """For some samples at a time: the features and the network's own scores, [samples, values], and `y`."""
+        names = self.features + [op.output for op in self.classifier[-1:] if self.own]
+        for start in range(0, len(samples), SAMPLES_PER_SUM):
+            rows = slice(start, start + SAMPLES_PER_SUM)
+            parts = [self.module.tensors(batch, names) for batch in prepared_batches(self.module, samples.x[rows])]
+            tensors = {name: torch.cat([part[name] for part in parts]).flatten(1).cpu().numpy() for name in names}
+            if not all(np.isfinite(values).all() for values in tensors.values()):
+                raise DataError("The network gives NaN or infinity on this data. Check its weights, and --deviation.")
+            yield tensors, self._standardised(np.asarray(samples.y)[rows])
+
+    def _standardised(self, y: np.ndarray) -> np.ndarray:
+        parameters = self.backbone.parameters
+        return y if self.task.classifies else (y - parameters["target.offset"]) / parameters["target.gain"]

@@ -1,0 +1,103 @@
+"""Reading the data as a network that exists takes it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ffruntime.data import Dataset, ReadOptions, Samples, dataset_from, load_dataset, load_samples, samples_from
+from ffruntime.data.arrays import convert
+from ffruntime.errors import DataError, OptionError
+from ffruntime.graph.network import Network
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
+
+DeclaredShape = tuple[int | None, int | None, int | None]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A path or name, arrays, or a torch Dataset of pairs."""
+
+    data: Any
+    y: Any = None
+
+    def dataset(self, options: ReadOptions) -> Dataset:
+        if isinstance(self.data, str | Path):
+            return load_dataset(self.data, options)
+        return dataset_from(self.data, self.y, options)
+
+    def samples(self, preprocessing: Preprocessing, task: Task, split: Any = "train") -> Samples:
+        if isinstance(self.data, str | Path):
+            return load_samples(self.data, preprocessing, task, split)
+        return samples_from(self.data, self.y, preprocessing, task)
+
+
+def read_as_declared(source: Source, options: ReadOptions, declared: DeclaredShape | None) -> Dataset:
+    """At the size that an imported network declares, unless the options give one; and in grey or colour, as it is."""
+    height, width, channels = declared or (None, None, None)
+    if options.predict and height == 1 and width and width > 1:
+        options = replace(options, window=options.window or width)
+    size = (height, width) if height and width else None
+    dataset = _at_size(source, options, size)
+    found = dataset.preprocessing
+    if found.kind != "image" or channels not in (1, 3) or channels == found.shape[2]:
+        return dataset
+    wanted = replace(found, shape=(*found.shape[:2], channels))
+    test = dataset.test and replace(dataset.test, x=convert(dataset.test.x, wanted))
+    return Dataset(replace(dataset.train, x=convert(dataset.train.x, wanted)), test, wanted, dataset.task)
+
+
+def read_as_before(source: Source, options: ReadOptions, network: Network) -> Dataset:
+    """With the preprocessing of an earlier checkpoint. The task is the data's, in the old order if it is the same."""
+    before, old = network.preprocessing, network.task
+    size = before.shape[:2] if before.kind in ("image", "sound") else None
+    window = before.shape[1] if before.kind == "series" and before.columns else None
+    fixed = {
+        "input-size": (options.size, size),
+        "resize": (None if options.resize == ReadOptions.resize else options.resize, before.resize),
+        "clip": (options.clip, None),
+        "window": (options.window, window),
+        "input": (options.inputs or None, before.columns),
+    }
+    for option, (given, kept) in fixed.items():
+        if given not in (None, kept):
+            raise OptionError(f"The checkpoint fixes how the data is read, so --{option} cannot change. Leave it out.")
+    options = replace(options, window=window, clip=before.sound and before.sound.seconds, resize=before.resize)
+    if before.columns:
+        options = _for_table(options, before, old)
+    elif not options.task and not old.classifies:
+        options = replace(options, task="numbers")
+    dataset = _at_size(source, options, size)
+    found, task = dataset.preprocessing, dataset.task
+    if found.dtype != before.dtype or bool(found.sound) != bool(before.sound):
+        raise DataError(f"The checkpoint takes {before.kind} input, and this is {found.kind} data. Give its own kind.")
+    task = old if task.classifies and set(task.labels) == set(old.labels) else task
+    before = replace(before, label_column=found.label_column)
+    if (found, dataset.task) == (before, task):
+        return dataset
+    return Dataset(source.samples(before, task), dataset.test and source.samples(before, task, "test"), before, task)
+
+
+def _for_table(options: ReadOptions, before: Preprocessing, task: Task) -> ReadOptions:
+    """The same columns, and the same targets unless others are named."""
+    if task.horizon:
+        if options.predict or options.forecast not in (None, *task.targets):
+            raise OptionError(f"The checkpoint forecasts {task.targets[0]!r}. Leave out --predict and --forecast.")
+        horizon = options.horizon or task.horizon
+        return replace(options, forecast=task.targets[0], horizon=horizon, inputs=before.columns)
+    if options.forecast:
+        raise OptionError("The checkpoint is not a forecaster. Leave out --forecast, or --model.")
+    if not options.predict:
+        kind: Any = options.task or ("classes" if task.classifies else "numbers")
+        options = replace(options, predict=task.targets or (str(before.label_column),), task=kind)
+    return replace(options, inputs=before.columns)
+
+
+def _at_size(source: Source, options: ReadOptions, size: tuple[int, int] | None) -> Dataset:
+    """Only images and sounds can be brought to a size. The readers refuse it for other data, before they decode any."""
+    if size and not options.size:
+        try:
+            return source.dataset(replace(options, input_size=size))
+        except OptionError:
+            pass
+    return source.dataset(options)

@@ -1,0 +1,79 @@
+"""What `--model` names: an architecture to train from nothing, a network to import, or an earlier checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ffruntime.errors import OptionError
+from fftrain.checkpoint import Checkpoint, read_checkpoint
+from fftrain.models.sequential import spec_of
+from fftrain.trained import Trained
+
+PerChannel = float | Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A network to import. It was trained on `(input - mean) / deviation`, where pixels run from 0 to 1."""
+
+    source: Path | nn.Module
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @property
+    def name(self) -> str:
+        return self.source.name if isinstance(self.source, Path) else type(self.source).__name__
+
+
+Start = str | Foreign | Checkpoint | None  # text is a SPEC or a preset
+
+
+def file_of(model: Any) -> Path | None:
+    """No SPEC or preset holds a dot or a slash."""
+    named = isinstance(model, Path) or (isinstance(model, str) and ("." in model or Path(model).name != model))
+    return Path(model).expanduser() if named else None
+
+
+def start_of(model: Any, pretrained: bool, mean: PerChannel, deviation: PerChannel) -> Start:
+    file = file_of(model)
+    if file and not file.exists():
+        raise OptionError(f"There is no {file}. --model is a preset, a SPEC such as 16p,32p, an .onnx or a checkpoint.")
+    source = file if file and file.suffix.lower() == ".onnx" else model if pretrained else None
+    if isinstance(source, nn.Module) or (source and source is file):
+        return Foreign(source, _numbers("mean", mean, -np.inf), _numbers("deviation", deviation, 0))
+    if pretrained:
+        raise OptionError(
+            "pretrained=True keeps the weights of a torch.nn.Module. Give one as model=, or leave it out."
+        )
+    if mean is not None or deviation is not None:
+        raise OptionError(
+            "--mean and --deviation say what an imported network was trained on. Leave them out: "
+            "any other model standardises its own input, and a checkpoint remembers how."
+        )
+    if file:
+        return read_checkpoint(file)
+    if isinstance(model, Trained):
+        return model.checkpoint
+    if isinstance(model, nn.Module):
+        return spec_of(model)
+    if model is None or isinstance(model, str):
+        return model
+    raise OptionError(f"The model is a {type(model).__name__}. Give a SPEC, a path, a Trained or a torch.nn.Module.")
+
+
+def _numbers(option: str, given: PerChannel, above: float) -> tuple[float, ...]:
+    """From a number, a sequence, or text with commas."""
+    if given is None:
+        return ()
+    try:
+        values = np.array(given.split(",") if isinstance(given, str) else given, float).ravel()
+    except (ValueError, TypeError):
+        values = np.zeros(0)
+    if not (values.size and np.all((values > above) & (values < np.inf))):
+        bound = " above 0" * (above == 0)
+        raise OptionError(f"--{option} cannot be {given!r}. Give a number{bound}, or one per channel: 0.5,0.4,0.3.")
+    return tuple(values.tolist())
