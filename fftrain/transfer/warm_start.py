@@ -10,7 +10,7 @@ from fftrain.rules.registry import find_rule
 from fftrain.settings import Request
 from fftrain.training.optimizer import RATES
 
-RATE_SHARE = 0.2  # of the rate for a new network, which would undo much of what the weights hold
+RATE_SHARE = 0.1  # of the rate for a new network, which would undo much of what the weights hold
 
 log = logging.getLogger("ffedge")
 

@@ -36,15 +36,17 @@ def test_it_says_when_the_network_is_of_no_use():
     assert "does not earn its keep" in sections(trained().checkpoint, windows(rows))[0].blocks[1].text
 
 
-def test_regression_is_drawn_over_the_truth():
+def test_regression_is_drawn_over_the_truth(tmp_path):
     x = np.random.default_rng(0).uniform(0, 1, (300, 2)).astype(np.float32)
     y = 100 * x[:, :1] * x[:, 1:]
-    model = fftrain.fit(x, y, rule="mfan", epochs=8, device="cpu")
+    model = fftrain.fit(x, y, rule="mfan", epochs=8, device="cpu", report=tmp_path / "report.html")
     (section,) = sections(model.checkpoint, Samples(x[:, None, None], y))
-    _, scatter, bars = section.blocks
+    _, scatter = section.blocks
     np.testing.assert_allclose(scatter.series[0].y, model.scores(x)[:, 0], atol=1e-3)
     np.testing.assert_array_equal(scatter.series[0].x, y[:, 0])
-    assert any("chosen" in name for name in bars.names)
+    page = (tmp_path / "report.html").read_text()
+    assert "(chosen)" in page
+    assert "Error per layer" not in page
 
 
 @pytest.mark.parametrize("labels", [("<b>", "two"), ()])

@@ -53,6 +53,14 @@ def test_a_loss_reaches_its_own_layer_and_in_pairs_the_one_before(name, layer):
     assert paired == [{layer}, {max(layer - 1, 1), layer}]
 
 
+@pytest.mark.parametrize("layer", [1, 2, 3, 4])
+def test_a_loss_reaches_every_convolution_of_its_block_and_no_other(layer):
+    rule = build("energy", "3x2,8x3s,8x2,8x1")
+    assert layers_reached(rule, layer, 1, 0) == {layer}
+    assert all(conv.weight.grad.any() for conv in rule.bodies[layer - 1].convolutions)
+    assert layers_reached(build("backprop", "3x2,8x3s,8x2,8x1"), 4, 4, 0) == {1, 2, 3, 4}
+
+
 def test_backprop_reaches_every_layer():
     assert layers_reached(build("backprop"), 5, 5, 0) == {1, 2, 3, 4, 5}
 
