@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ffruntime.base.atomic import replace_file
 from ffruntime.base.records import from_plain, to_plain
+from ffruntime.bundle.foreign import advice_for
 from ffruntime.errors import FFError
 from ffruntime.graph import version1
 from ffruntime.graph.network import Layer, Mode, Network
@@ -26,7 +27,7 @@ from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.settings import Settings
 
 CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 2
-CONVERT = "To use a PyTorch network, pass it to fftrain.fit(data, model=network)."
+CONVERT = "To use a PyTorch network, pass it to fftrain.fit(data, model=network, pretrained=True)."
 
 
 class CheckpointError(FFError):
@@ -52,6 +53,7 @@ class Summary:
     layer_errors: tuple[float | None, ...]
     settings: Settings
     history: tuple[Epoch, ...]
+    own_classifier: bool = False  # whether the last readout is the one that a pretrained network came with
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Checkpoint:
     summary: Summary
     network: Network  # float, with the norms folded in
     ranges: dict[str, tuple[float, float]]
-    state: dict[str, Tensor]  # of the PyTorch modules
+    state: dict[str, Tensor]  # of the rule's PyTorch modules; a pretrained network has none
 
     def int8(self) -> Network:
         return quantize(self.network, self.ranges)
@@ -147,6 +149,8 @@ def read_file(path: Path, kind: str) -> dict[str, Any]:
     if not path.is_file():
         cause = "is a folder, not a checkpoint" if path.is_dir() else "does not exist"
         raise CheckpointError(f"{path} {cause}. Give the file that `fftrain DATA -o model.pt` wrote.")
+    if advice := advice_for(path):
+        raise CheckpointError(advice)
     broken = CheckpointError(f"{path} is cut short, or is not a checkpoint. Copy it again, or train one with fftrain.")
     if not zipfile.is_zipfile(path):
         raise broken
