@@ -1,6 +1,7 @@
 """A float network that is data, as a PyTorch module."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from torch import Tensor, nn
 
@@ -33,7 +34,9 @@ class Frozen(nn.Module):
         return self._network
 
     def plans(self) -> dict[str, Plan]:
-        return usual_plans(self._network.task, "scores")
+        """Readouts that were fitted apart make different mistakes, so even a small gain from one more is real."""
+        plans = usual_plans(self._network.task, "scores")
+        return {name: replace(plan, term_price=0.0) for name, plan in plans.items()}
 
     def is_dense(self, number: int) -> bool:
         return self._network.extents[self._network.layers[number - 1].output].shape[:2] == (1, 1)

@@ -31,7 +31,7 @@ from fftrain.transfer.start import Foreign
 HONOURED = ("seed", "augment", "max_flash", "max_ram", "max_macs")
 SAMPLES_PER_SUM = 256  # a sum of outer products is quick only over many samples at once
 
-Classifier = tuple[Operation, ...]  # from the last layer's output to the network's own scores
+Classifier = tuple[Operation, ...]  # from the last layer's output to its scores
 
 log = logging.getLogger("ffedge")
 
@@ -51,7 +51,7 @@ def fit_pretrained(
     if dataset.task.horizon:
         raise OptionError("A pretrained network cannot forecast. Leave out --model, or use --predict.")
     network, classifier, settings = _backbone(start, dataset, request.seed)
-    fit = _Fit(network, classifier, device)
+    fit = _Fit(network, classifier, isinstance(start, Foreign) or start.summary.own_classifier, device)
     largest_fitting(settings.model, replace(request, model=settings.model), lambda _: fit.module)  # type: ignore[arg-type, return-value]
     log.info(
         f"Fitting readouts to the {len(network.layers)} layers of {settings.model} on {device}: {len(dataset.train):,} "
@@ -88,8 +88,8 @@ def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple
     else:
         old, last = start.network, start.network.layers[-1]
         layers, parameters, quantization = readouts.without_readouts(old), dict(old.parameters), old.quantization
-        classifier = old.graph([last.readouts["scores"]], given=[last.output]).ops * start.summary.own_classifier
-        if classifier and not old.task.classifies:  # back in the targets' units
+        classifier = old.graph([last.readouts["scores"]], given=[last.output]).ops
+        if not old.task.classifies:  # back in the targets' units
             weight, bias, gain = classifier[-1].key("weight"), classifier[-1].key("bias"), parameters["target.gain"]
             parameters[weight] = parameters[weight] * gain[:, None]
             parameters[bias] = parameters[bias] * gain + parameters["target.offset"]
@@ -111,16 +111,17 @@ def _with_own_last(plans: dict[str, Plan]) -> dict[str, Plan]:
 class _Fit:
     """One pass over the training samples gives sums, and one over the validation samples chooses among their fits."""
 
-    def __init__(self, backbone: Network, classifier: Classifier, device: torch.device) -> None:
-        self.backbone, self.pooled, self.task = backbone, readouts.with_pooling(backbone), backbone.task
-        self.features = [layer.ops[-1].output for layer in self.pooled.layers]
-        self.classifier, self.own = classifier, None
-        if classifier:
+    def __init__(self, backbone: Network, classifier: Classifier, is_own: bool, device: torch.device) -> None:
+        self.backbone, self.task, self.classifier, self.own = backbone, backbone.task, classifier, None
+        self.pooled, self.features = readouts.with_features(backbone, flattened=len(classifier) == 1)
+        if classifier and is_own:
             found = LinearMap(*(classifier[-1].array(backbone.parameters, role) for role in ("weight", "bias")))
             self.own = own_classifier.for_task(found, backbone)
         # Blank readouts already take the room of the fitted ones, so a budget can be checked before the work.
-        shapes = [(self.task.outputs, self.pooled.extents[name].size) for name in self.features]
-        blanks = (LinearMap(np.zeros(shape, np.float32), np.zeros(shape[0], np.float32)) for shape in shapes)
+        zeros = {
+            name: np.zeros((self.task.outputs, self.pooled.extents[name].size), np.float32) for name in self.features
+        }
+        blanks = {name: LinearMap(weight, weight[:, 0]) for name, weight in zeros.items()}
         network = readouts.with_readouts(self.pooled, blanks)
         self.module = Frozen(self._with_own(network, self.pooled, self.own) if self.own else network).to(device)
 
@@ -131,13 +132,13 @@ class _Fit:
         seen = {name: np.concatenate([tensors[name] for tensors, _ in parts]) for name in parts[0][0]}
         y = np.concatenate([y for _, y in parts])
         fits = {name: readouts.best_readout(statistics[name], self.task, seen[name], y) for name in self.features}
-        network = readouts.with_readouts(self.pooled, fits.values())
+        network = readouts.with_readouts(self.pooled, fits)
         terms = [layer.readouts["scores"] for layer in network.layers]
         outputs = {term: fit(seen[name]) for term, (name, fit) in zip(terms, fits.items(), strict=True)}
         kept = None
         if self.own:
             scores = self.classifier[-1].output
-            modes = choose_modes(network, {ONE_PASS: Plan("scores")}, outputs, np.asarray(validation.y))
+            modes = choose_modes(network, {ONE_PASS: self.module.plans()[ONE_PASS]}, outputs, np.asarray(validation.y))
             fitted = self._standardised(answer_in_mode(replace(network, modes=modes), ONE_PASS, outputs))
             kept = own_classifier.confirmed_order(network, seen[scores], fitted, y, order)
         if self.own and kept is not None:

@@ -1,6 +1,6 @@
 """Readouts for the layers of any float network, from sums over one pass through it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,21 +10,39 @@ from ffruntime.graph.exits import fit_gain
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import Layer, Loss, Network
 from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.linear import Linear
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.task import Task
+from ffruntime.graph.tensors import UNBOUNDED
 from fftrain.models.draft import tensor_name
 
 SHRINKAGES = (1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)
+MOST_FEATURES = 4096  # of a whole map: their covariance takes 130 MB, and seconds to solve
 
 
-def with_pooling(network: Network) -> Network:
-    """Each layer with one more operation at its end, which gives the features that its readout takes."""
-    layers = [
-        replace(layer, ops=(*layer.ops, Mean(tensor_name(number, "features"), (layer.output,))))
-        for number, layer in enumerate(network.layers, 1)
-    ]
-    return replace(network, layers=tuple(layers))
+def with_features(backbone: Network, flattened: bool) -> tuple[Network, list[str]]:
+    """The tensor that each layer's readout takes, and the network with the operations that make them.
+
+    They are the means of a layer's channels. If the network's own classifier `flattened` the last map, places matter
+    there, so that map is taken whole.
+    """
+    layers, features = [], []
+    for number, layer in enumerate(backbone.layers, 1):
+        extent = backbone.extents[layer.output]
+        whole = flattened and layer is backbone.layers[-1] and extent.size <= MOST_FEATURES
+        source = layer.output if whole else _last_rectified(backbone, layer)
+        pooling = () if whole or extent.shape[:2] == (1, 1) else (Mean(tensor_name(number, "features"), (source,)),)
+        layers.append(replace(layer, ops=layer.ops + pooling))
+        features.append(pooling[0].output if pooling else source)
+    return replace(backbone, layers=tuple(layers)), features
+
+
+def _last_rectified(network: Network, layer: Layer) -> str:
+    """An inverted residual ends narrow and linear. The means of the wide activity inside it tell far more."""
+    sides = network.extents[layer.output].shape[:2]
+    rectified = (op.output for op in reversed(layer.ops) if isinstance(op, Activation) or op.bounds != UNBOUNDED)
+    return next((name for name in rectified if network.extents[name].shape[:2] == sides), layer.output)
 
 
 def statistics_of(features: np.ndarray, y: np.ndarray, task: Task) -> ClassStatistics:
@@ -41,10 +59,11 @@ def best_readout(statistics: ClassStatistics, task: Task, features: np.ndarray, 
     return LinearMap(weight * np.float32(gain), bias * np.float32(gain))
 
 
-def with_readouts(pooled: Network, readouts: Iterable[LinearMap]) -> Network:
+def with_readouts(pooled: Network, readouts: Mapping[str, LinearMap]) -> Network:
+    """`readouts` has one per layer, by the tensor that it takes."""
     network = pooled
-    for number, (layer, readout) in enumerate(zip(pooled.layers, readouts, strict=True), 1):
-        linear = Linear(tensor_name(number, "scores"), (layer.ops[-1].output,))
+    for number, (layer, (features, readout)) in enumerate(zip(pooled.layers, readouts.items(), strict=True), 1):
+        linear = Linear(tensor_name(number, "scores"), (features,))
         network = with_readout(network, number, (*layer.ops, linear), readout)
     return network
 

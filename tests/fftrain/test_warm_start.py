@@ -74,7 +74,9 @@ def test_a_backprop_network_gains_exits_under_a_local_rule(checkpoint_of):
     assert "early-exit" in later.checkpoint.network.modes
 
 
-@pytest.mark.parametrize("options", [{"predict": "kind", "window": 8}, {"predict": "c"}, {"forecast": "a", "horizon": 3}])
+@pytest.mark.parametrize(
+    "options", [{"predict": "kind", "window": 8}, {"predict": "c"}, {"forecast": "a", "horizon": 3}]
+)
 def test_a_table_is_read_by_the_checkpoints_columns(options):
     rows = np.c_[np.random.default_rng(0).normal(size=(600, 3)), np.arange(600) // 100 % 2]
     np.savetxt("rows.csv", rows, "%f,%f,%f,k%d", header="a,b,c,kind", comments="")

@@ -10,6 +10,7 @@ from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Exit, Mode, Network, check_mode
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.ops.softmax import softmax
+from ffruntime.graph.quantize import int8_tensors
 from ffruntime.graph.task import Task
 
 Outputs = Mapping[str, np.ndarray]  # each readout's tensor, [samples, outputs]
@@ -19,7 +20,6 @@ THRESHOLDS = (*np.arange(0.3, 0.95, 0.025).round(3).tolist(), 0.95, 0.96, 0.97, 
 TOLERATED_LOSS = 0.002  # the share of samples that stopping early may turn from right to wrong, net
 CALL_MACS = 400_000  # one more call into an engine takes about as long as this many MACs,
 READOUT_MACS = 20  # and so does each activation that a float readout takes in
-TERM_PRICE = 0.04  # one more term must lower the loss by this share
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Plan:
     labels: Labels = "neutral"
     fewest: int = 1
     select: Optional[Callable[[dict[int, float]], Sequence[int]]] = None
+    term_price: float = 0.04  # one more term must lower the loss by this share
 
 
 def usual_plans(task: Task, output: str) -> dict[str, Plan]:
@@ -131,7 +132,7 @@ class _Chooser:
     def best_ending_at(self, ends: Sequence[int]) -> Exit:
         runs = [[n for n in self.layers if start <= n <= end] for end in ends for start in self.layers]
         fits = [self._fit(run) for run in runs if len(run) >= min(self.plan.fewest, len(self.layers))]
-        return min(fits, key=lambda fit: fit[1] * (1 + TERM_PRICE * len(fit[0].terms)))[0]
+        return min(fits, key=lambda fit: fit[1] * (1 + self.plan.term_price * len(fit[0].terms)))[0]
 
     def _fit(self, layers: Sequence[int]) -> tuple[Exit, float]:
         terms = tuple(self.terms[layer] for layer in layers)
@@ -151,7 +152,9 @@ class _Stops:
         # The chance that the last exit is right and this one is not. Counting real mistakes is far noisier.
         self.regret = self.confidence[-1] - answers[-1][np.arange(len(y)), labels]
         graphs = [network.graph(stop.terms, mode.labels) for stop in mode.exits]
-        activities = [graph.extents[network.layers[stop.layer - 1].output] for graph, stop in zip(graphs, mode.exits)]
+        bodies = int8_tensors(network.layers)
+        readouts = [network.graph(stop.terms[-1:], mode.labels, given=bodies) for stop in mode.exits]
+        activities = [readout.extents[readout.inputs[0]] for readout in readouts]
         self.macs = np.array([graph.macs for graph in graphs], float)
         self.tolls = np.array([CALL_MACS + READOUT_MACS * activity.size for activity in activities], float)
 
