@@ -87,7 +87,7 @@ def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple
         settings = Settings.of_pretrained(start.name, seed, start.mean, start.deviation)
     else:
         old, last = start.network, start.network.layers[-1]
-        layers, parameters, quantization = readouts.without_readouts(old), dict(old.parameters), old.quantization
+        layers, parameters, quantization = readouts.without_readouts(old), dict(old.parameters), dict(old.quantization)
         classifier = old.graph([last.readouts["scores"]], given=[last.output]).ops
         if not old.task.classifies:  # back in the targets' units
             weight, bias, gain = classifier[-1].key("weight"), classifier[-1].key("bias"), parameters["target.gain"]
@@ -104,8 +104,10 @@ def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple
 
 def _with_own_last(plans: dict[str, Plan]) -> dict[str, Plan]:
     """One-pass, and the last exit of early exit, are then the network as it came."""
-    alone = Plan("scores", select=lambda losses: [max(losses)])
-    return {name: plan if name == MULTI_PASS else alone for name, plan in plans.items()}
+    return {
+        name: plan if name == MULTI_PASS else replace(plan, select=lambda losses: [max(losses)])
+        for name, plan in plans.items()
+    }
 
 
 class _Fit:

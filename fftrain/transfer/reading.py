@@ -62,7 +62,7 @@ def read_as_before(source: Source, options: ReadOptions, network: Network) -> Da
     for option, (given, kept) in fixed.items():
         if given not in (None, kept):
             raise OptionError(f"The checkpoint fixes how the data is read, so --{option} cannot change. Leave it out.")
-    options = replace(options, window=window, clip=before.sound and before.sound.seconds, resize=before.resize)
+    options = replace(options, window=window, clip=before.sound.seconds if before.sound else None, resize=before.resize)
     if before.columns:
         options = _for_table(options, before, old)
     elif not options.task and not old.classifies:

@@ -42,9 +42,8 @@ def start_of(model: Any, pretrained: bool, mean: PerChannel, deviation: PerChann
     file = file_of(model)
     if file and not file.exists():
         raise OptionError(f"There is no {file}. --model is a preset, a SPEC such as 16p,32p, an .onnx or a checkpoint.")
-    source = file if file and file.suffix.lower() == ".onnx" else model if pretrained else None
-    if isinstance(source, nn.Module) or (source and source is file):
-        return Foreign(source, _numbers("mean", mean, -np.inf), _numbers("deviation", deviation, 0))
+    if (file and file.suffix.lower() == ".onnx") or (pretrained and isinstance(model, nn.Module)):
+        return Foreign(file or model, _numbers("mean", mean, -np.inf), _numbers("deviation", deviation, 0))
     if pretrained:
         raise OptionError(
             "pretrained=True keeps the weights of a torch.nn.Module. Give one as model=, or leave it out."

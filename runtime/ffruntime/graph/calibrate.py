@@ -9,7 +9,7 @@ import numpy as np
 
 from ffruntime.graph.exits import answer
 from ffruntime.graph.network import INPUT, ONE_PASS, Graph, Network
-from ffruntime.graph.ops import Inputs, Labels, Operation, rectify
+from ffruntime.graph.ops import Inputs, Labels, Operation
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.quantize import int8_tensors
 from ffruntime.graph.reference import execute
@@ -46,7 +46,7 @@ class Moments:
 
     def add(self, values: np.ndarray, classes: Optional[np.ndarray] = None) -> None:  # [samples, ..., channels]
         flat = values.reshape(len(values), -1, values.shape[-1]).astype(np.float64)
-        each = np.stack([flat.mean(axis=1), np.square(flat).mean(axis=1)], axis=1)
+        each = np.stack([flat.mean(axis=1), np.einsum("npc,npc->nc", flat, flat) / flat.shape[1]], axis=1)
         members = np.arange(len(self.counts))[:, None] == (np.zeros(len(flat)) if classes is None else classes)
         self.counts += members.sum(axis=1)
         self._sums = self._sums + np.tensordot(members, each, 1)
@@ -176,7 +176,7 @@ def _run(graph: Graph, x: np.ndarray, apply: Apply) -> tuple[Tensors, dict[Conv,
         inputs = [tensors[name] for name in op.inputs]
         if isinstance(op, Conv):
             unrectified[op] = apply(replace(op, activation="none"), inputs, graph.parameters)
-            tensors[op.output] = rectify(unrectified[op].copy(), op.activation)
+            tensors[op.output] = unrectified[op] if op.activation == "none" else unrectified[op].clip(*op.bounds)
         else:
             tensors[op.output] = apply(op, inputs, graph.parameters)
     return tensors, unrectified
