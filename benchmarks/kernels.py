@@ -1,11 +1,12 @@
 """Instructions of a whole `predict` for MLPerf Tiny's networks on emulated cores: `python benchmarks/kernels.py`.
 
-Each network learns made-up samples for a moment and is then imported, as a user's would be. Its weights do not change
+Each network learns made-up samples for a moment and is then imported, as a user's would be. Its weights hardly change
 the count. It needs arm-none-eabi-gcc and the `emulate` extra.
 """
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import fftrain
 from ffboards import load_board
 from ffboards.emulate import cross_compile
 from ffexport.writers.c import footprint
-from ffruntime.graph.network import ONE_PASS
+from ffruntime.graph.network import ONE_PASS, Exit
 from networks import backpropagate, ds_cnn, mobilenet_v1_quarter
 from timing import print_markdown
 
@@ -37,15 +38,16 @@ COLUMNS = "Network", "MACs", "Core", "Build", "Instructions", "Per MAC", "Arena"
 
 
 def imported(build, shape, dtype, classes):
-    """An int8 network, and a sample. The classes differ in brightness."""
-    y = np.arange(480) % classes
-    x = (np.random.default_rng(0).uniform(0, 30, (len(y), *shape)) + 225 * y[:, None, None, None] / classes).astype(
-        dtype
-    )
+    """An int8 network that answers after its last layer, and a sample. The classes differ in their mean."""
+    y = np.arange(240) % classes
+    x = np.random.default_rng(0).uniform(0, 30, (len(y), *shape)) + 225 * y[:, None, None, None] / classes
+    x = (x if dtype == np.uint8 else x / 128 - 1).astype(dtype)
     torch.manual_seed(0)
     with redirect_stdout(sys.stderr):
         module = backpropagate(build(classes), x, y, epochs=4, batch=32)
-        return fftrain.fit(x, y, model=module, pretrained=True, device="cpu").checkpoint.int8(), x[0]
+        network = fftrain.fit(x, y, model=module, pretrained=True, device="cpu").checkpoint.int8()
+    last = Exit(len(network.layers), (network.layers[-1].readouts["scores"],), gain=1.0)
+    return replace(network, modes={ONE_PASS: replace(network.modes[ONE_PASS], exits=(last,))}), x[0]
 
 
 def main():

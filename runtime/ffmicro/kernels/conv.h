@@ -25,7 +25,7 @@
 #define FFM_REQUANTIZE(sum, multiplier, shift, zero)                         \
     "smmul " #sum ", " #sum ", " #multiplier "\n asrs " #sum ", " #shift "\n" \
     "add " #sum ", " #zero "\n ssat " #sum ", #8, " #sum ", asr #1 \n"
-/* Where that shift would be negative, it and the sum first go up by 14 bits. A sum too large for that saturates anyway. */
+/* While that shift is negative, it and the sum go up by 14 bits. */
 #define FFM_RAISE(sum) "ssat " #sum ", #18, " #sum "\n lsls " #sum ", #14 \n"
 
 static inline const ffm_watch *ffm_watch_of(const ffm_model *model, const ffm_conv_op *op) {
@@ -48,14 +48,10 @@ static inline void ffm_requantize(const ffm_conv_op *op, const ffm_channel *chan
                                   int8_t *output) {
     const int32_t count = op->output.channels, zero = op->output.zero, lowest = op->lowest, highest = op->highest;
     for (int32_t c = 0; c < count; c++, channel++) {
-        const int64_t product = (int64_t)(sums[c] + channel->bias) * channel->multiplier;
-        int32_t halves;
-        if (channel->shift > 32) {
-            halves = (int32_t)(product >> 32) >> (channel->shift - 33);
-        } else {
-            const int64_t wide = product >> (channel->shift - 1);
-            halves = wide < -1024 ? -1024 : wide > 1024 ? 1024 : (int32_t)wide;
-        }
+        int32_t sum = sums[c] + channel->bias, shift = channel->shift - 33;
+        /* Only the product's upper word is kept. A sum too large to be doubled saturates anyway. */
+        for (; shift < 0; shift++) sum = 2 * ffm_clip(sum, -(1 << 24), 1 << 24);
+        const int32_t halves = (int32_t)((int64_t)sum * channel->multiplier >> 32) >> shift;
         output[c] = (int8_t)ffm_clip(((halves + 1) >> 1) + zero, lowest, highest);
     }
 }

@@ -37,7 +37,7 @@ typedef struct {
 #define STORE(sum, n)                                                                       \
     "ldrd r4, r5, [r11, #12 * " #n " + 4] \n subs r5, #33 \n bmi 3" #n "f \n 4" #n ": \n" \
         FFM_REQUANTIZE(sum, r4, r5, r7) "strb " #sum ", [r6, #" #n "] \n"
-#define RAISE(sum, n) "3" #n ": \n" FFM_RAISE(sum) "adds r5, #14 \n b 4" #n "b \n"
+#define RAISE(sum, n) "3" #n ": \n" FFM_RAISE(sum) "adds r5, #14 \n bmi 3" #n "b \n b 4" #n "b \n"
 
 FFM_ASSEMBLY void convolve(FFM_UNUSED const position *at) {
     __asm__(".syntax unified \n push {r4-r11, lr} \n ldr lr, [r0, #32] \n ldm r0, {r0-r3, r9-r12} \n"
@@ -53,10 +53,12 @@ FFM_ASSEMBLY void convolve(FFM_UNUSED const position *at) {
 
 static void list_taps(const ffm_conv_op *op, int32_t top, int32_t left, tap *taps, position *at) {
     const int32_t channels = op->input.channels, width = op->input.width;
-    const ffm_span rows = ffm_inside(top, op->kernel.y, op->input.height), columns = ffm_inside(left, op->kernel.x, width);
+    const ffm_span rows = ffm_inside(top, op->kernel.y, op->input.height);
+    const ffm_span columns = ffm_inside(left, op->kernel.x, width);
     tap *end = taps;
     for (int32_t row = rows.first; row < rows.end && columns.first < columns.end; row++) {
-        tap next = {(row * width + columns.first) * channels, op->weights + (row * op->kernel.x + columns.first) * channels};
+        tap next = {(row * width + columns.first) * channels,
+                    op->weights + (row * op->kernel.x + columns.first) * channels};
         for (int32_t n = columns.end - columns.first; n > 0; n--, next.offset += channels, next.weights += channels)
             *end++ = next;
     }

@@ -22,7 +22,8 @@ static void convolve(const ffm_conv_op *op, const uint8_t *input, int32_t y, int
     const ffm_tensor *in = &op->input;
     const int32_t filters = op->output.channels, group = op->depth / (op->kernel.y * op->kernel.x);
     const int32_t top = y * op->stride.y - op->padding.y, left = x * op->stride.x - op->padding.x;
-    const ffm_span rows = ffm_inside(top, op->kernel.y, in->height), columns = ffm_inside(left, op->kernel.x, in->width);
+    const ffm_span rows = ffm_inside(top, op->kernel.y, in->height);
+    const ffm_span columns = ffm_inside(left, op->kernel.x, in->width);
     for (int32_t c = 0; c < filters; c++) sums[c] = 0;
     for (int32_t row = rows.first; row < rows.end; row++) {
         for (int32_t column = columns.first; column < columns.end; column++) {

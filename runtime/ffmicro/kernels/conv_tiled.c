@@ -38,7 +38,8 @@ typedef struct {
     "ldrd r10, r11, [r6, #12 * " #n " + 4] \n subs r11, #33 \n bmi 3" #n "f \n 4" #n ": \n"                  \
         FFM_REQUANTIZE(a, r10, r11, r9) FFM_REQUANTIZE(b, r10, r11, r9) FFM_REQUANTIZE(c, r10, r11, r9)      \
     "strb " #c ", [r7, r8, lsl #1] \n strb " #b ", [r7, r8] \n strb " #a ", [r7], #1 \n"
-#define RAISE(a, b, c, n) "3" #n ": \n" FFM_RAISE(a) FFM_RAISE(b) FFM_RAISE(c) "add r11, #14 \n b 4" #n "b \n"
+#define RAISE(a, b, c, n) \
+    "3" #n ": \n" FFM_RAISE(a) FFM_RAISE(b) FFM_RAISE(c) "adds r11, #14 \n bmi 3" #n "b \n b 4" #n "b \n"
 
 FFM_ASSEMBLY void convolve(FFM_UNUSED const tiles *row) {
     __asm__(".syntax unified \n push {r4-r11, lr} \n ldm r0, {r0-r7, r12} \n"

@@ -75,7 +75,8 @@ void ffm_gate(const ffm_gate_op *op, const void *input, const void *factors, voi
     const int32_t size = ffm_size(&op->input), channels = op->input.channels;
     for (int32_t c = 0; c < channels; c++) {
         const float factor = ffm_get(&op->factors, factors, c);
-        for (int32_t i = c; i < size; i += channels) put(&op->output, output, i, ffm_get(&op->input, input, i) * factor);
+        for (int32_t i = c; i < size; i += channels)
+            put(&op->output, output, i, ffm_get(&op->input, input, i) * factor);
     }
 }
 

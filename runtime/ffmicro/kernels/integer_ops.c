@@ -5,7 +5,8 @@ void ffm_add(const ffm_add_op *op, const void *input, const void *other, void *o
     const uint8_t *a = input, *b = other;
     const int32_t flip_a = ffm_flip(&op->input), flip_b = ffm_flip(&op->other);
     const int32_t times_a = op->multipliers[0], times_b = op->multipliers[1], shift = op->shift;
-    const int32_t start = (1 << (shift - 1)) - (op->input.zero + flip_a) * times_a - (op->other.zero + flip_b) * times_b;
+    const int32_t start =
+        (1 << (shift - 1)) - (op->input.zero + flip_a) * times_a - (op->other.zero + flip_b) * times_b;
     const int32_t zero = op->output.zero, lowest = op->lowest, highest = op->highest;
     for (int32_t i = ffm_size(&op->output) - 1; i >= 0; i--) {
         const int32_t sum = start + (a[i] ^ flip_a) * times_a + (b[i] ^ flip_b) * times_b;
@@ -16,7 +17,8 @@ void ffm_add(const ffm_add_op *op, const void *input, const void *other, void *o
 /* One channel's window, where the padding counts as zeros. The mean of the int8 values is rounded away from zero. */
 static int32_t pooled(const ffm_pool_op *op, const uint8_t *channel, int32_t top, int32_t left) {
     const ffm_tensor *in = &op->input;
-    const ffm_span rows = ffm_inside(top, op->kernel.y, in->height), columns = ffm_inside(left, op->kernel.x, in->width);
+    const ffm_span rows = ffm_inside(top, op->kernel.y, in->height);
+    const ffm_span columns = ffm_inside(left, op->kernel.x, in->width);
     const int32_t flip = ffm_flip(in), zero = op->output.zero, area = op->kernel.y * op->kernel.x;
     int32_t total = 0, largest = -128, outside = area;
     for (int32_t y = top + rows.first; y < top + rows.end; y++) {

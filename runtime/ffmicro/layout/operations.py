@@ -1,4 +1,7 @@
-"""The table from operation to kernel. A new operation takes one function here, and its kernel in kernels/."""
+"""The table from operation to kernel.
+
+A new operation takes one function here, and its kernel: the code in kernels/, and a bound on its size in sizes.py.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -89,6 +92,7 @@ def _conv(op: Conv, place: Place) -> Kernel:
     # The fast kernels write each sum at once, and clamp it by saturating.
     direct = op.pool == (1, 1) and (lowest, highest) == (-128, 127)
 
+    packed: np.ndarray
     if op.groups == 1:
         depth, even = filter_depth(op, arrays), round_up(filters, 2)
         padded = np.zeros((even, depth), np.int8)
