@@ -137,7 +137,7 @@ def test_learning_on_each_core_matches_the_host_within_the_stated_stack_and_code
 @pytest.mark.parametrize("target", ["pico", "nano33ble"])
 def test_stats_reaches_every_convolution_of_a_block(plain, target):
     """The host has only the plain kernels. Before the round's last sample, the state holds what each stage made."""
-    network, x = random_blocks(6, kinds=("stem", "inverted"))
+    network, x = random_blocks(6, kinds=("stem", "inverted", "inverted"))
     board, source = load_board(target), Source(network, load_board(target))
     assert {"conv_tiled", "conv_depthwise"} <= {step.kernel.name for step in source.learning.schedule.steps}
     assert source.learning.covariances
