@@ -38,7 +38,8 @@ typedef struct {
     "ldrd r10, r11, [r6, #12 * " #n " + 4] \n subs r11, #33 \n bmi 3" #n "f \n 4" #n ": \n"                  \
         FFM_REQUANTIZE(a, r10, r11, r9) FFM_REQUANTIZE(b, r10, r11, r9) FFM_REQUANTIZE(c, r10, r11, r9)      \
     "strb " #c ", [r7, r8, lsl #1] \n strb " #b ", [r7, r8] \n strb " #a ", [r7], #1 \n"
-#define RAISE(a, b, c, n) "3" #n ": \n" FFM_RAISE(a) FFM_RAISE(b) FFM_RAISE(c) "add r11, #14 \n b 4" #n "b \n"
+#define RAISE(a, b, c, n) \
+    "3" #n ": \n" FFM_RAISE(a) FFM_RAISE(b) FFM_RAISE(c) "adds r11, #14 \n bmi 3" #n "b \n b 4" #n "b \n"
 
 FFM_ASSEMBLY void convolve(FFM_UNUSED const tiles *row) {
     __asm__(".syntax unified \n push {r4-r11, lr} \n ldm r0, {r0-r7, r12} \n"
@@ -46,7 +47,7 @@ FFM_ASSEMBLY void convolve(FFM_UNUSED const tiles *row) {
             /* The first step starts from the biases. */
             "1: ldr r2, [r6] \n ldr r5, [r6, #12] \n ldrd lr, r9, [sp, #16] \n"
             STEP_FROM(r2, r2, r2, r5, r5, r5) "ldr pc, [sp, #28] \n"
-            "2: .rept 16 \n" STEP ".endr \n cmp lr, r9 \n bne 2b \n"
+            ".balign 4 \n 2: .rept 16 \n" STEP ".endr \n cmp lr, r9 \n bne 2b \n"
             "ldm sp, {r6-r9} \n" STORE(r0, r1, r2, 0) STORE(r3, r4, r5, 1)
             "adds r6, #24 \n strd r6, r7, [sp] \n ldr r0, [sp, #24] \n cmp r6, r0 \n bne 1b \n"
             "add sp, #32 \n pop {r4-r11, pc} \n"
