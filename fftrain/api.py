@@ -18,7 +18,7 @@ from fftrain.training.hardware import claim_hardware
 from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
 from fftrain.transfer.fitting import fit_pretrained, refuse_training_options
 from fftrain.transfer.reading import Source, read_as_before, read_as_declared
-from fftrain.transfer.start import Foreign, PerChannel, Start, start_of
+from fftrain.transfer.start import Foreign, PerChannel, Start, frozen_of, start_of
 
 FROM_TEXT: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("predict", "inputs"), lambda column: (column,)),
@@ -65,9 +65,7 @@ def fit(
     if output:
         check_output(output)
     earlier = start if isinstance(start, Checkpoint) else None
-    frozen = (
-        start if isinstance(start, Foreign) else earlier if earlier and earlier.summary.settings.is_pretrained else None
-    )
+    frozen = frozen_of(start)
     if frozen:
         refuse_training_options(request, resume)
     data, validation = (part.dataset if isinstance(part, DataLoader) else part for part in (data, validation))

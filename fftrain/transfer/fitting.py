@@ -39,9 +39,10 @@ log = logging.getLogger("ffedge")
 def refuse_training_options(request: Request, resume: bool) -> None:
     given = [field.name for field in fields(request) if getattr(request, field.name) != getattr(Request(), field.name)]
     for name in (name for name in given + ["resume"] * resume if name not in HONOURED):
+        option = "rule-option" if name == "rule_options" else name.replace("_", "-")
         raise OptionError(
-            f"A pretrained network keeps its weights, and its readouts are fitted in one pass, "
-            f"so --{name.replace('_', '-').removesuffix('s' * (name == 'rule_options'))} does not apply. Leave it out."
+            "A pretrained network keeps its weights, and its readouts are fitted in one pass, "
+            f"so --{option} does not apply. Leave it out."
         )
 
 

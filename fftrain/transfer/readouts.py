@@ -19,6 +19,7 @@ from fftrain.models.draft import tensor_name
 
 SHRINKAGES = (1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)
 MOST_FEATURES = 4096  # of a whole map: their covariance takes 130 MB, and seconds to solve
+RATE_SCALE = 0.25  # of a device's steps on a layer: the blocks after it were trained together with it, and rely on it
 
 
 def with_features(backbone: Network, flattened: bool) -> tuple[Network, list[str]]:
@@ -71,7 +72,9 @@ def with_readouts(pooled: Network, readouts: Mapping[str, LinearMap]) -> Network
 def with_readout(network: Network, number: int, ops: tuple[Operation, ...], readout: LinearMap) -> Network:
     """The network with these operations for a layer. The last is the linear map to its scores."""
     scores, layers = ops[-1], list(network.layers)
-    loss = Loss("cross-entropy" if network.task.classifies else "squared-error", scores.output)
+    loss = Loss(
+        "cross-entropy" if network.task.classifies else "squared-error", scores.output, {"rate_scale": RATE_SCALE}
+    )
     layers[number - 1] = replace(layers[number - 1], ops=ops, readouts={"scores": scores.output}, loss=loss)
     parameters = {**network.parameters, scores.key("weight"): readout.weight, scores.key("bias"): readout.bias}
     return replace(network, layers=tuple(layers), parameters=parameters)

@@ -64,6 +64,13 @@ def start_of(model: Any, pretrained: bool, mean: PerChannel, deviation: PerChann
     raise OptionError(f"The model is a {type(model).__name__}. Give a SPEC, a path, a Trained or a torch.nn.Module.")
 
 
+def frozen_of(start: Start) -> Foreign | Checkpoint | None:
+    """The start, if it is one whose weights stay as they are."""
+    if isinstance(start, Checkpoint):
+        return start if start.summary.settings.is_pretrained else None
+    return start if isinstance(start, Foreign) else None
+
+
 def _numbers(option: str, given: PerChannel, above: float) -> tuple[float, ...]:
     """From a number, a sequence, or text with commas."""
     if given is None:
