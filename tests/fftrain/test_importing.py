@@ -308,6 +308,16 @@ def test_scaling_is_exact_at_the_borders(saved, padding, mean, deviation, expect
     assert_alike(results(backbone, x), module(as_torch(x, "chw", mean, deviation)).permute(0, 2, 3, 1))
 
 
+@pytest.mark.parametrize("padding", [0, 1])
+def test_inputs_of_unlike_units_are_brought_to_one_range(saved, padding):
+    module, shape = seeded(nn.Conv1d(4, 6, 3, padding=padding), nn.ReLU()), (1, 9, 4)
+    x = samples(shape) * np.float32([1000, 1, 0.001, 0]) + np.float32([0, 5, 0, 2])
+    backbone = import_network(saved(module, shape, "cw"), preprocessing(shape), samples=x)
+    assert_alike(results(backbone, x)[:, 0], module(as_torch(x, "cw")).transpose(1, 2))
+    peaks = np.abs(backbone.layers[0].ops[0].apply([x], backbone.parameters)).max(axis=(0, 1, 2))
+    assert peaks[:3].min() > 1 and peaks.max() < 4
+
+
 KERAS = """<ir_version: 7, opset_import: ["": 13]> keras ({input} x) => (float[n, 5] y) {{
     unit = Constant <value = float {{0.00392156862}}> ()
     sides = Constant <value = int64[4] {{-1, 18, 14, 3}}> ()
@@ -343,11 +353,8 @@ def test_a_keras_network_that_takes_bytes(tmp_path, declared):
     assert kinds(backbone) == ["conv pool"] and declared_shape(path) == PHOTO
 
 
-def test_what_becomes_of_the_last_steps(saved):
+def test_a_last_mean_is_a_classifier_only_before_a_softmax(saved):
     x = samples(PHOTO)
-    binary = seeded(unit(3, 4), nn.Flatten(), nn.Linear(1008, 1), Steps(lambda x: (x / 20).sigmoid()))
-    scores = torch.tensor(results(import_network(saved(binary), preprocessing(PHOTO)), x))
-    assert_alike(scores.softmax(1)[:, 1:], binary(as_torch(x)))
     features = seeded(unit(3, 4), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     assert import_network(saved(features), preprocessing(PHOTO)).classifier == ()
     voting = import_network(saved(nn.Sequential(features, nn.LogSoftmax(1)).eval()), preprocessing(PHOTO))

@@ -40,7 +40,10 @@ def corners(seed):
             "activation": sketch.pick("none", "relu", "relu6"),
         }
         shape = (width, *kernel, sketch.channels(source) // groups)
-        arrays = {"weight": 3 * random.normal(size=shape) / np.sqrt(np.prod(shape[1:])), "bias": random.normal(size=width)}
+        arrays = {
+            "weight": 3 * random.normal(size=shape) / np.sqrt(np.prod(shape[1:])),
+            "bias": random.normal(size=width),
+        }
         return layer(source, sketch.add(Conv, f"{len(layers)}", source, groups=groups, **arrays, **drawn | fields))
 
     pixels = layer(INPUT, sketch.affine("pixels", INPUT, 3))

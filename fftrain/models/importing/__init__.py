@@ -13,8 +13,8 @@ from ffruntime.graph.reference import execute
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.models.importing.cut import Backbone, cut
-from fftrain.models.importing.fuse import fuse, opening_scale, scale_input
-from fftrain.models.importing.layout import Declared, Entrance, Shape
+from fftrain.models.importing.fuse import balance_input, fuse, opening_scale, scale_input
+from fftrain.models.importing.layout import Declared, Entrance
 from fftrain.models.importing.original import Original
 from fftrain.models.importing.sketch import Sketch, View
 from fftrain.models.importing.source import export_module, module_shape, read_file
@@ -22,7 +22,7 @@ from fftrain.models.importing.translation import TRANSLATIONS, translate
 
 __all__ = ["Backbone", "declared_shape", "import_network"]
 
-TOLERANCE = {"float16": 2e-2}  # of the largest score
+TOLERANCE, HALF_TOLERANCE = 1e-3, 2e-2  # of the largest score
 GAIN_FOR_BYTES = 1 / 32  # a network that starts by scaling down further, as by 255, 127.5 or 58, takes 0-255
 
 
@@ -32,9 +32,16 @@ def declared_shape(source: Path | nn.Module) -> Declared | None:
 
 
 def import_network(
-    source: Path | nn.Module, preprocessing: Preprocessing, mean: Sequence[float] = (), deviation: Sequence[float] = ()
+    source: Path | nn.Module,
+    preprocessing: Preprocessing,
+    mean: Sequence[float] = (),
+    deviation: Sequence[float] = (),
+    samples: np.ndarray | None = None,
 ) -> Backbone:
-    """The network takes `(sample - mean) / deviation`, where pixels are 0-1."""
+    """The network takes `(sample - mean) / deviation`, where pixels are 0-1.
+
+    Some `samples` of the data let float inputs of unlike units share one int8 range. They change no float result.
+    """
     shape, pixels = preprocessing.shape, preprocessing.dtype == "uint8"
     model = export_module(source, shape) if isinstance(source, nn.Module) else read_file(source)
     original = Original(model, Entrance(model).feed(shape), TRANSLATIONS)
@@ -44,7 +51,9 @@ def import_network(
     def finished(sketch: Sketch) -> Backbone:
         quantization = scale_input(sketch, gain, offset, pixels)
         fuse(sketch, pixels)
-        return cut(sketch, quantization, original.ending)
+        if samples is not None and not pixels:
+            balance_input(sketch, samples)
+        return cut(sketch, quantization, original.classifies)
 
     backbone = finished(sketch)
     _check(backbone, original, scores, gain, offset)
@@ -76,7 +85,7 @@ def _check(backbone: Backbone, original: Original, scores: View, gain: np.ndarra
     """Hold the translation to the source network's own results."""
     if not all(np.isfinite(array).all() for array in backbone.parameters.values()):
         raise OptionError("The network's weights hold NaN or infinity. Export it from earlier in its training.")
-    shape: Shape = original.feed.shape
+    shape = original.feed.shape
     preprocessing = (
         Preprocessing("image", shape, "uint8") if backbone.quantization else Preprocessing("array", shape, "float32")
     )
@@ -89,10 +98,8 @@ def _check(backbone: Backbone, original: Original, scores: View, gain: np.ndarra
     if not backbone.classifier and scores.shape[:2] == (1, 1):
         ours = ours.mean(axis=(1, 2))
     ours, theirs = ours.reshape(len(x), -1), original.answers(x * gain + offset)
-    if ours.shape[1] == 2 * theirs.shape[1]:  # one sigmoid became two classes
-        ours = np.diff(ours)
     difference, largest = np.abs(ours[:, scores.places.ravel()] - theirs).max(), np.abs(theirs).max()
-    if not difference <= TOLERANCE.get(theirs.dtype.name, 1e-3) * largest:
+    if not difference <= (HALF_TOLERANCE if theirs.dtype == np.float16 else TOLERANCE) * largest:
         raise OptionError(
             f"The imported network does not give the original's results: they differ by {difference:.3g}, on values "
             f"up to {largest:.3g}. Export it in evaluation mode. If it was, report this as a fault in ffedge."

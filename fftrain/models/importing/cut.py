@@ -34,9 +34,9 @@ class Backbone:
     classifier: tuple[Operation, ...]  # from the last layer's output to the network's own scores; or none
 
 
-def cut(sketch: Sketch, quantization: dict[str, Quantization], ending: set[str]) -> Backbone:
-    """`ending` are the nodes that made probabilities of the scores."""
-    classifier = _take_classifier(sketch, ending)
+def cut(sketch: Sketch, quantization: dict[str, Quantization], classifies: bool) -> Backbone:
+    """`classifies` says that the source made probabilities of the result."""
+    classifier = _take_classifier(sketch, classifies)
     if not any(isinstance(op, Conv) for op in sketch.makers.values()):
         raise OptionError("The network has no convolution or hidden layer to build on. Train without it instead.")
     stages = _stages(sketch)
@@ -64,7 +64,7 @@ def cut(sketch: Sketch, quantization: dict[str, Quantization], ending: set[str])
     return Backbone(layers, parameters, quantization, renamed(classifier))
 
 
-def _take_classifier(sketch: Sketch, ending: set[str]) -> list[Operation]:
+def _take_classifier(sketch: Sketch, classifies: bool) -> list[Operation]:
     """Remove the last dense layer, with a mean before or after it, and return them as float operations."""
     mean = sketch.makers.popitem()[1] if isinstance(sketch.last, Mean) else None
     last, arrays = sketch.last, sketch.parameters
@@ -74,15 +74,12 @@ def _take_classifier(sketch: Sketch, ending: set[str]) -> list[Operation]:
         if isinstance(sketch.last, Mean):
             mean = sketch.makers.popitem()[1]
             source = mean.inputs[0]
-    elif mean is not None and ending:  # each class has a channel
+    elif mean is not None and classifies:  # each class has a channel
         source, count = mean.inputs[0], sketch.extents[mean.output].size
         weight, bias = np.eye(count), np.zeros(count)
     else:
         return []
-    weight = weight.reshape(len(bias), -1)
-    if ending == {"Sigmoid"} and len(bias) == 1:  # the probability of the second of two classes
-        weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
-    arrays["linear.weight"], arrays["linear.bias"] = weight, bias
+    arrays["linear.weight"], arrays["linear.bias"] = weight.reshape(len(bias), -1), bias
     if mean is None:
         return [Linear("linear", (source,))]
     return [Mean(mean.output, (source,)), Linear("linear", (mean.output,))]

@@ -106,11 +106,11 @@ def clip(sketch: Sketch, node: Node, x: View) -> View:
         limits = {"min" if node.kind == "Max" else "max": node.constants[0]}
     else:
         limits = {"min": 0.0} if node.kind == "Relu" else node.settings
-    low, high = np.unique(limits.get("min", -np.inf)), np.unique(limits.get("max", np.inf))
-    if low.size + high.size > 2:
+    both = np.concatenate([np.unique(limits.get("min", -np.inf)), np.unique(limits.get("max", np.inf))])
+    if len(both) > 2:
         raise Unsupported("its limit is not one number")
-    endless = np.finfo(np.float32).max  # as old opsets say it
-    low, high = (float(each[0]) if abs(each[0]) < endless else float(each[0]) * np.inf for each in (low, high))
+    endless = float(np.finfo(np.float32).max)  # as old opsets say it
+    low, high = (each if abs(each) < endless else each * np.inf for each in both.tolist())
     op = sketch.makers.get(x.tensor)
     if isinstance(op, Activation) and op.function == "relu" and low <= 0 < high and x.is_plain:
         x, low = replace(x, tensor=op.inputs[0]), 0.0  # a ReLU6 in two steps

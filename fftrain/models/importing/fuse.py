@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ffruntime.graph.network import INPUT
-from ffruntime.graph.ops import BOUNDS, Operation
+from ffruntime.graph.ops import Operation
 from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.affine import Affine
@@ -53,6 +53,19 @@ def fuse(sketch: Sketch, pixels: bool) -> None:
             _push_forward(sketch, sketch.makers[op.output])
 
 
+def balance_input(sketch: Sketch, samples: np.ndarray) -> None:
+    """Standardise each channel of a float input, and undo that in the first weights. Else int8 loses the small ones."""
+    (first,), arrays = sketch.readers(INPUT), sketch.parameters
+    seen = first.apply([np.asarray(samples)], arrays)
+    for centre in seen.mean(axis=(0, 1, 2)), np.zeros(seen.shape[3]):
+        spread = np.sqrt(np.square(seen - centre).mean(axis=(0, 1, 2)))
+        spread[spread <= 1e-6 * np.abs(centre)] = 1  # a constant
+        if _scale_readers(sketch, first.output, spread, centre):
+            arrays[first.key("gain")] = first.array(arrays, "gain") / spread
+            arrays[first.key("offset")] = (first.array(arrays, "offset") - centre) / spread
+            return
+
+
 def _bypass(sketch: Sketch, op: Operation) -> None:
     del sketch.makers[op.output]
     for reader in sketch.readers(op.output):
@@ -64,7 +77,7 @@ def _absorbed(sketch: Sketch, before: Operation, op: Operation) -> Operation | N
     """One operation that does `before` and then `op`, if there is one. It changes the parameters to suit."""
     arrays = sketch.parameters
     match before, op:
-        case Conv(activation="none") | Add(activation="none"), Activation(function=function) if function in BOUNDS:
+        case Conv(activation="none") | Add(activation="none"), Activation(function="relu" | "relu6" as function):
             return replace(before, activation=function)
         case Conv(pool=(1, 1)), Pool(statistic="max", padding=(0, 0, 0, 0)) if op.kernel == op.stride and (
             sketch.extents[op.output].shape[:2] != (1, 1)
@@ -89,26 +102,32 @@ def _absorbed(sketch: Sketch, before: Operation, op: Operation) -> Operation | N
 
 
 def _push_forward(sketch: Sketch, op: Operation) -> None:
-    """An Affine goes into the convolutions that read it, unless its offset would also reach their padding."""
-    arrays, readers = sketch.parameters, sketch.readers(op.output)
-    gain, offset = op.array(arrays, "gain"), op.array(arrays, "offset")
-    shifts = bool((np.abs(offset) > 1e-6 * np.abs(gain)).any())  # by more than float32 rounds
-    if not shifts and np.allclose(gain, 1, 1e-6, 0):
-        return _bypass(sketch, op)
-    convolutions = [reader for reader in readers if isinstance(reader, Conv)]
-    if not readers or convolutions != readers:
-        return None
-    if any((shifts and any(each.padding)) or (gain.ndim > 1 and not each.flatten) for each in convolutions):
-        return None
-    for each in convolutions:
-        weight, shape = each.array(arrays, "weight"), sketch.extents[op.output].shape
-        parts = (np.broadcast_to(part, shape if each.flatten else shape[2:]) for part in (gain, offset))
-        gains, offsets = (by_filter(each, weight, part) for part in parts)
-        arrays[each.key("bias")] = each.array(arrays, "bias") + (weight * offsets).sum(axis=(1, 2, 3))
-        arrays[each.key("weight")] = weight * gains
-    return _bypass(sketch, op)
+    """An Affine goes into the convolutions that read it, where that is exact."""
+    gain, offset = op.array(sketch.parameters, "gain"), op.array(sketch.parameters, "offset")
+    offset = offset * (np.abs(offset) > 1e-6 * np.abs(gain))  # less is float32's rounding
+    if (np.allclose(gain, 1, 1e-6, 0) and not offset.any()) or _scale_readers(sketch, op.output, gain, offset):
+        _bypass(sketch, op)
 
 
-def by_filter(op: Conv, weight: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _scale_readers(sketch: Sketch, tensor: str, gain: np.ndarray, offset: np.ndarray) -> bool:
+    """Make them work as if on `tensor * gain + offset`, or say that they cannot. No offset may reach a padding."""
+    arrays, readers, shape = sketch.parameters, sketch.readers(tensor), sketch.extents[tensor].shape
+    able = [
+        op
+        for op in readers
+        if isinstance(op, Conv) and (gain.ndim == 1 or op.flatten) and not (offset.any() and any(op.padding))
+    ]
+    if not readers or able != readers:
+        return False
+    for op in able:
+        weight = op.array(arrays, "weight")
+        parts = (np.broadcast_to(part, shape if op.flatten else shape[2:]) for part in (gain, offset))
+        gains, offsets = (_by_filter(op, weight, part) for part in parts)
+        arrays[op.key("bias")] = op.array(arrays, "bias") + (weight * offsets).sum(axis=(1, 2, 3))
+        arrays[op.key("weight")] = weight * gains
+    return True
+
+
+def _by_filter(op: Conv, weight: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A value per input channel, arranged to broadcast over the weight."""
     return values.reshape(op.groups, 1, 1, -1).repeat(len(weight) // op.groups, axis=0)

@@ -50,7 +50,7 @@ class Original:
     def __init__(self, model: onnx.ModelProto, feed: Feed, kinds: Collection[str]) -> None:
         """`kinds` are the operations that can be translated."""
         self.feed = feed
-        self.scores, self.ending = _scores(model.graph)
+        self.scores, self.classifies = _scores(model.graph)
         places = {node.output[0]: _place(node, position) for position, node in enumerate(model.graph.node, 1)}
         for node in _varying(model.graph, feed.name, self.scores):
             if any(mark in node.op_type for mark in ("Quantize", "QLinear", "Integer")):
@@ -156,20 +156,20 @@ def _varying(graph: onnx.GraphProto, source: str, target: str) -> list[onnx.Node
     return kept[::-1]
 
 
-def _scores(graph: onnx.GraphProto) -> tuple[str, set[str]]:
-    """The tensor from which probabilities are made, and the operations that make them. A label is no output."""
+def _scores(graph: onnx.GraphProto) -> tuple[str, bool]:
+    """The output before any softmax or sigmoid, and whether there is one. A label is not an output."""
     whole = onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.STRING
     outputs = [each.name for each in graph.output if each.type.tensor_type.elem_type not in whole]
     if len(outputs) != 1:
         raise OptionError(
             f"The network has {len(outputs)} outputs of real numbers {outputs}. Export it with one: scores or features."
         )
-    tensor, ending = outputs[0], set()
+    tensor, classifies = outputs[0], False
     for node in reversed(graph.node):
         if tensor in node.output and node.op_type in TO_PROBABILITIES | RESHAPES | {"Cast"}:
             tensor = node.input[0]
-            ending |= {node.op_type} & TO_PROBABILITIES
-    return tensor, ending
+            classifies |= node.op_type in TO_PROBABILITIES
+    return tensor, classifies
 
 
 def _place(node: onnx.NodeProto, position: int) -> str:

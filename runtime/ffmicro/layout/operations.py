@@ -158,7 +158,9 @@ def _affine(op: Affine, place: Place) -> Kernel:
 @kernel_for.register
 def _add_label(op: AddLabel, place: Place) -> Kernel:
     table = op.array(place.graph.parameters, "neutral" if op.labels == "neutral" else "table").astype(np.float32)
-    return Kernel("add_label", "add_label", {"pool": _pair(op.pool), "table": table}, "{op}, {input}, {output}, {label}")
+    return Kernel(
+        "add_label", "add_label", {"pool": _pair(op.pool), "table": table}, "{op}, {input}, {output}, {label}"
+    )
 
 
 @kernel_for.register
