@@ -1,7 +1,6 @@
 """From a trained rule to a checkpoint: calibrate, choose the modes, and measure."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,25 +10,17 @@ from ffruntime.graph.calibrate import calibrate_and_read
 from ffruntime.graph.exits import Outputs, answer_in_mode, choose_modes
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS, Network
-from ffruntime.graph.tensors import Range
 from fftrain.checkpoint import Checkpoint, Summary
 from fftrain.models.frozen import Frozen
 from fftrain.models.torch_ops import apply_in_torch
 from fftrain.rules.base import Rule
+from fftrain.settings import Settings
 from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.loop import Trainer
 from fftrain.training.scoring import layer_errors, outputs_of, settle_norms
 
 MOST_SEEN = 5000  # training samples, for the norms and the training error
 CALIBRATION_MACS = 4e10  # of samples times MACs: a few seconds of numpy
-
-
-class Measured(NamedTuple):
-    network: Network  # with its statistics
-    ranges: dict[str, Range]
-    macs: int
-    train_errors: dict[str, float]
-    test_errors: dict[str, float]
 
 
 def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
@@ -41,22 +32,23 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     if rule.task.horizon:
         network = _with_warm_filters(network, trainer.train, trainer.validation)
     network = replace(network, modes=choose_modes(network, rule.plans(), outputs, validation_y))
-    measured = measure(rule, network, seen, test)
-    summary = Summary(
-        parameters=rule.parameter_count,
-        macs=measured.macs,
-        train_errors=measured.train_errors,
-        validation_errors={name: mode.error for name, mode in network.modes.items()},
-        test_errors=measured.test_errors,
-        layer_errors=layer_errors(rule, outputs, validation_y),
-        settings=trainer.settings,
-        history=tuple(trainer.history),
+    errors = layer_errors(rule, outputs, validation_y)
+    checkpoint = measured(rule, network, seen, test, trainer.settings, errors)
+    return replace(
+        checkpoint,
+        summary=replace(checkpoint.summary, history=tuple(trainer.history)),
+        state={name: tensor.cpu().contiguous() for name, tensor in rule.state_dict().items()},
     )
-    state = {name: tensor.cpu().contiguous() for name, tensor in rule.state_dict().items()}
-    return Checkpoint(summary, measured.network, measured.ranges, state)
 
 
-def measure(module: Rule | Frozen, network: Network, seen: Samples, test: Samples | None) -> Measured:
+def measured(
+    module: Rule | Frozen,
+    network: Network,
+    seen: Samples,
+    test: Samples | None,
+    settings: Settings,
+    errors_by_layer: tuple[float | None, ...],
+) -> Checkpoint:
     """Calibrate a network that has its modes, and score it. Each of the training samples `seen` runs once."""
     macs = {name: sum(graph.macs for graph in network.segments(name)) for name in network.modes}
     first = spread_rows(seen, int(np.clip(CALIBRATION_MACS / max(macs.values()), 256, MOST_SEEN)))
@@ -70,13 +62,17 @@ def measure(module: Rule | Frozen, network: Network, seen: Samples, test: Sample
     def errors(outputs: Outputs, y: np.ndarray) -> dict[str, float]:
         return {name: error_of(answer_in_mode(network, name, outputs), y) for name in network.modes}
 
-    return Measured(
-        replace(network, statistics={**network.statistics, **statistics}),
-        ranges,
-        macs[ONE_PASS],
-        errors(outputs, np.asarray(seen.y)[np.r_[first, rest]]),
-        errors(outputs_of(module, test.x), np.asarray(test.y)) if test else {},
+    summary = Summary(
+        parameters=module.parameter_count,
+        macs=macs[ONE_PASS],
+        train_errors=errors(outputs, np.asarray(seen.y)[np.r_[first, rest]]),
+        validation_errors={name: mode.error for name, mode in network.modes.items()},
+        test_errors=errors(outputs_of(module, test.x), np.asarray(test.y)) if test else {},
+        layer_errors=errors_by_layer,
+        settings=settings,
+        history=(),
     )
+    return Checkpoint(summary, replace(network, statistics={**network.statistics, **statistics}), ranges, {})
 
 
 def _with_warm_filters(network: Network, train: Samples, validation: Samples) -> Network:

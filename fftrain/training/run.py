@@ -20,7 +20,7 @@ from fftrain.training.finish import finish
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.loop import DivergenceError, Trainer
 from fftrain.training.progress import Progress
-from fftrain.transfer.warm_start import continuing, take_weights
+from fftrain.training.warm_start import continuing, take_weights
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.15, 2500
 KEPT_SUFFIXES = {".npz", ".npy", ".onnx", ".tflite", *TABLE_SUFFIXES}

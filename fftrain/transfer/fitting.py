@@ -16,14 +16,14 @@ from ffruntime.graph.metrics import confusion_of, error_of
 from ffruntime.graph.network import MULTI_PASS, ONE_PASS, Network
 from ffruntime.graph.ops import Operation
 from ffruntime.graph.tensors import Tensors
-from fftrain.checkpoint import Checkpoint, Summary
+from fftrain.checkpoint import Checkpoint
 from fftrain.models.blocks import Standardize
 from fftrain.models.frozen import Frozen
 from fftrain.models.importing import import_network
 from fftrain.settings import Request, Settings
 from fftrain.training.budget import largest_fitting
 from fftrain.training.defaults import spread
-from fftrain.training.finish import MOST_SEEN, measure
+from fftrain.training.finish import MOST_SEEN, measured
 from fftrain.training.scoring import prepared_batches
 from fftrain.transfer import own_classifier, readouts
 from fftrain.transfer.start import Foreign
@@ -62,21 +62,11 @@ def fit_pretrained(
     y = np.asarray(validation.y)
     plans = _with_own_last(fit.module.plans()) if is_own else fit.module.plans()
     network = replace(network, modes=choose_modes(network, plans, outputs, y))
-    module = Frozen(network).to(device)
-    measured = measure(module, network, spread(dataset.train, MOST_SEEN), dataset.test)
     gain, offset = (network.parameters.get(f"target.{role}", usual) for role, usual in (("gain", 1), ("offset", 0)))
-    summary = Summary(
-        parameters=module.parameter_count,
-        macs=measured.macs,
-        train_errors=measured.train_errors,
-        validation_errors={name: mode.error for name, mode in network.modes.items()},
-        test_errors=measured.test_errors,
-        layer_errors=tuple(error_of(outputs[layer.readouts["scores"]] * gain + offset, y) for layer in network.layers),
-        settings=settings,
-        history=(),
-        own_classifier=is_own,
-    )
-    return Checkpoint(summary, measured.network, measured.ranges, {})
+    errors = tuple(error_of(outputs[layer.readouts["scores"]] * gain + offset, y) for layer in network.layers)
+    seen = spread(dataset.train, MOST_SEEN)
+    checkpoint = measured(Frozen(network).to(device), network, seen, dataset.test, settings, errors)
+    return replace(checkpoint, summary=replace(checkpoint.summary, own_classifier=is_own))
 
 
 def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple[Network, Classifier, Settings]:

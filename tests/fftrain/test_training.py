@@ -77,6 +77,15 @@ def test_a_resumed_run_is_the_same_run(cli, data, monkeypatch, tmp_path, options
     assert not (tmp_path / "model.pt.resume").exists()
 
 
+@pytest.mark.parametrize("rule", ["energy", "hinton"])
+def test_the_training_error_counts_the_calibration_samples_and_the_rest(digits, monkeypatch, rule):
+    monkeypatch.setattr("fftrain.training.finish.CALIBRATION_MACS", 0)
+    x, y = digits.train.x, digits.train.y
+    trained = fftrain.fit(x[:600], y[:600], validation=(x[600:], y[600:]), model="4p,4", rule=rule, epochs=1)
+    for mode, error in trained.summary.train_errors.items():
+        assert error == pytest.approx(100 * np.mean(trained.scores(x[:600], mode).argmax(axis=1) != y[:600]), abs=0.2)
+
+
 def test_another_seed_gives_another_model(cli, data):
     assert cli.json(main, data, *QUICK)["history"] != cli.json(main, data, *QUICK, "--seed", 1)["history"]
 

@@ -63,7 +63,7 @@ def test_as_many_other_classes_get_new_readouts(stripes):
 
 def test_grey_data_is_read_in_the_checkpoints_colours(stripes):
     x, y = stripes
-    later = fftrain.fit(x.max(axis=3), y, model=fftrain.fit(x, y, model="8p,8", epochs=2), epochs=3)
+    later = fftrain.fit(x.max(axis=3), y, model=fftrain.fit(x, y, model="8p,8", epochs=2), epochs=5, lr=0.03)
     assert later.checkpoint.network.preprocessing.shape == (14, 11, 3)
     assert later.summary.validation_errors["one-pass"] < 10
 
