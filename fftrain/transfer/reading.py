@@ -71,7 +71,8 @@ def read_as_before(source: Source, options: ReadOptions, network: Network) -> Da
     found, task = dataset.preprocessing, dataset.task
     if found.dtype != before.dtype or bool(found.sound) != bool(before.sound):
         raise DataError(f"The checkpoint takes {before.kind} input, and this is {found.kind} data. Give its own kind.")
-    task = old if task.classifies and set(task.labels) == set(old.labels) else task
+    if task.classifies and set(task.labels) in (set(old.labels), set(map(str, range(len(old.labels))))):
+        task = old  # by their names or, as everywhere, by their indices
     before = replace(before, label_column=found.label_column)
     if (found, dataset.task) == (before, task):
         return dataset

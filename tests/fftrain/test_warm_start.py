@@ -61,6 +61,14 @@ def test_as_many_other_classes_get_new_readouts(stripes):
     assert later.module.readouts["2"].linear.weight.norm() < 1e-3 * earlier.module.readouts["2"].linear.weight.norm()
 
 
+def test_indices_stand_for_the_checkpoints_classes(stripes):
+    x, y = stripes
+    earlier = fftrain.fit(x, np.array(["a", "b", "c"])[y], model="8p,8", epochs=2)
+    later = fftrain.fit(x, y, model=earlier, **STILL)
+    assert later.labels == earlier.labels
+    np.testing.assert_allclose(later.scores(x), earlier.scores(x), atol=1e-3)
+
+
 def test_grey_data_is_read_in_the_checkpoints_colours(stripes):
     x, y = stripes
     later = fftrain.fit(x.max(axis=3), y, model=fftrain.fit(x, y, model="8p,8", epochs=2), epochs=5, lr=0.03)
