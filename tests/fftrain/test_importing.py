@@ -229,6 +229,16 @@ def test_a_composed_activation_is_one_operation(imported, bend, expected):
     assert kinds(backbone)[1:] == ["conv"]
 
 
+@pytest.mark.skipif(not onnx.defs.has("Swish"), reason="needs opset 24")
+def test_an_operation_of_a_new_opset(saved):
+    module, x = seeded(unit(3, 4, bend=nn.Sigmoid), head(4)), samples(PHOTO)
+    path = saved(module)
+    model = onnx.version_converter.convert_version(onnx.load(path), onnx.defs.onnx_opset_version())
+    next(node for node in model.graph.node if node.op_type == "Sigmoid").op_type, module[0][2] = "Swish", nn.SiLU()
+    onnx.save(model, path)
+    assert_alike(results(import_network(path, preprocessing(PHOTO)), x), module(as_torch(x)))
+
+
 def flat(features):
     return Steps(lambda x, linear: linear(x.reshape(x.size(0), -1)), nn.Linear(features, 5))
 

@@ -57,8 +57,11 @@ class Entrance:
         path = _opening(model.graph, self.input.name)
         self.batch, self.sides, self.flat = declared[0] or 1, declared[1:], len(declared) == 2
         self.windowed = bool(path) and path[-1].op_type in WINDOWED
-        known = {each.name: _sides(each) for each in onnx.shape_inference.infer_shapes(model).graph.value_info}
-        known |= weights
+        try:
+            inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+        except (ValueError, onnx.shape_inference.InferenceError) as error:
+            raise OptionError(f"The network's file is damaged. Copy or export it again.\n{error}") from None
+        known = {each.name: _sides(each) for each in inferred} | weights
         if self.windowed and self.flat:  # the network gives the sample its shape
             shaped = (known.get(node.output[0], ())[1:] for node in path)
             self.sides = next((sides for sides in shaped if len(sides) in (2, 3)), self.sides)

@@ -19,6 +19,7 @@ import onnxruntime
 # What the oldest ONNX Runtime that ffedge accepts can read.
 NEWEST_OPSET, NEWEST_FORMAT = 21, 10
 
+STANDARD = "", "ai.onnx"
 RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"}
 TO_PROBABILITIES = {"Softmax", "LogSoftmax", "Sigmoid", "Log"}
 SUPPORTED = (
@@ -53,7 +54,7 @@ class Original:
         self.scores, self.classifies = _scores(model.graph)
         places = {node.output[0]: _place(node, position) for position, node in enumerate(model.graph.node, 1)}
         for node in _varying(model.graph, feed.name, self.scores):
-            if any(mark in node.op_type for mark in ("Quantize", "QLinear", "Integer")):
+            if any(mark in str(node.op_type) for mark in ("Quantize", "QLinear", "Integer")):
                 raise OptionError(
                     f"The network is already quantised: it has {places[node.output[0]]}. "
                     "Import the float network, or the checkpoint if it came from ffexport."
@@ -67,8 +68,8 @@ class Original:
             shapes, self._constants = self._trace(varying)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise OptionError(
-                f"The network does not run on samples of {' x '.join(map(str, feed.shape))}. Either it needs another "
-                f"size, or the file is damaged. ONNX Runtime says:\n{error}"
+                f"The network does not run on samples of {' x '.join(map(str, feed.shape))}. It needs another size, "
+                f"or is not float32, or the file is damaged. ONNX Runtime says:\n{error}"
             ) from None
         self.nodes = [
             self._node(node, places.get(node.output[0], node.op_type), shape)
@@ -101,7 +102,9 @@ class Original:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level, options.intra_op_num_threads = 4, 1
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
 
     def _node(self, node: onnx.NodeProto, place: str, shape: np.ndarray) -> Node:
         settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -119,8 +122,12 @@ class Original:
 
 
 def _readable(model: onnx.ModelProto) -> onnx.ModelProto:
-    if any(opset.domain in ("", "ai.onnx") and opset.version > NEWEST_OPSET for opset in model.opset_import):
-        model = onnx.version_converter.convert_version(model, NEWEST_OPSET)
+    own = max(opset.version for opset in model.opset_import if opset.domain in STANDARD)
+    kinds = {node.op_type for node in model.graph.node if node.domain in STANDARD}
+    for opset in range(NEWEST_OPSET, own):
+        if all(onnx.defs.has(kind, opset) for kind in kinds):
+            model = onnx.version_converter.convert_version(model, opset)
+            break
     model.ir_version = min(model.ir_version, NEWEST_FORMAT)
     return model
 
@@ -132,7 +139,7 @@ def _inner(node: onnx.NodeProto) -> list[onnx.NodeProto]:
 def _kind(node: onnx.NodeProto) -> str:
     if node.op_type == "If" and {inner.op_type for inner in _inner(node)} <= RESHAPES | {"Constant"}:
         return "Reshape"  # as PyTorch writes squeeze() where a side is dynamic
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
