@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ffruntime.data import load_dataset
+from fftrain.training.run import split_off_validation
 
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -193,7 +194,7 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     if options.cifar10:
-        train = load_dataset(options.cifar10).train
+        train = split_off_validation(load_dataset(options.cifar10), 0)[0].train  # fftrain will validate on the rest
         module = backpropagate(residual_cifar10(), train.x, train.y, options.epochs)
         save(module, (32, 32, 3), options.folder / "residual-cifar10.onnx")
         return

@@ -72,7 +72,8 @@ def fit_pretrained(
 def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple[Network, Classifier, Settings]:
     """A network without readouts, for the data's task."""
     if isinstance(start, Foreign):
-        found = import_network(start.source, dataset.preprocessing, start.mean, start.deviation)
+        some = spread(dataset.train, MOST_SEEN).x
+        found = import_network(start.source, dataset.preprocessing, start.mean, start.deviation, some)
         layers, parameters, quantization = tuple(found.layers), dict(found.parameters), found.quantization
         classifier = tuple(found.classifier)
         settings = Settings.of_pretrained(start.name, seed, start.mean, start.deviation)

@@ -65,8 +65,10 @@ def train_layer(
     network: Network, cache: ActivationCache, targets: Targets, rows: np.ndarray, rate_scale: float
 ) -> Network:
     trainer, roles = LayerTrainer(network, cache.number), CONTRASTED if network.takes_labels else NEUTRAL
+    assert cache.layer.loss is not None
+    rate = rate_scale * LAYER_RATE * cache.layer.loss.options.get("rate_scale", 1.0)
     for batch, share in _schedule(rows, cache.context.batch(LAYERS, cache.number)):
-        trainer.step(cache.feeds(network, batch, roles), targets[batch], rate_scale * LAYER_RATE * share)
+        trainer.step(cache.feeds(network, batch, roles), targets[batch], rate * share)
     return with_layer(
         network, cache.layer, trainer.parameters, seen_ranges(network, cache, trainer.parameters, most=100)
     )
