@@ -1,6 +1,6 @@
 """What the readers take and give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Union
 
 import numpy as np
@@ -34,11 +34,22 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Account:
+    """What a reader understood, in the user's words, beyond what the samples and their preprocessing show."""
+
+    layout: str = ""  # such as "a folder per class"
+    groups: str = ""  # such as "the column 'subject'"
+    left_out: tuple[tuple[str, str], ...] = ()  # what, and why
+    remarks: tuple[str, ...] = ()  # whole sentences
+
+
+@dataclass(frozen=True)
 class Dataset:
     train: Samples
     test: Optional[Samples]
     preprocessing: Preprocessing
     task: Task
+    account: Account = field(default_factory=Account)
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,9 @@ class ReadOptions:
     """`input_size` is a side, or height and width; for sound, bands and frames. `clip` is in seconds.
 
     `inputs` names a CSV's input columns, `task` says what a numeric target is, and `decimal` gives a CSV's decimal
-    mark. Each is worked out from the data when left out.
+    mark. Each is worked out from the data when left out. `ignore` names columns that are no inputs, `group` the one
+    that tells who or what a row is of, `missing` cells that stand for no value, and `where` the rows to read, each as
+    "COLUMN=VALUE".
     """
 
     input_size: Union[int, tuple[int, int], None] = None
@@ -59,8 +72,19 @@ class ReadOptions:
     task: Optional[Literal["classes", "numbers"]] = None
     decimal: Optional[Literal[".", ","]] = None
     clip: Optional[float] = None
+    ignore: tuple[str, ...] = ()
+    group: Optional[str] = None
+    missing: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        for name in "predict", "inputs", "ignore", "missing", "where":
+            given = getattr(self, name)
+            several = () if given is None else [given] if np.isscalar(given) else given
+            object.__setattr__(self, name, tuple(map(str, several)))
+        for condition in self.where:
+            if "=" not in condition:
+                raise OptionError(f"--where cannot be {condition!r}. Write COLUMN=VALUE, such as unit=kWh.")
         for name, choices in ("resize", ("crop", "squash")), ("task", ("classes", "numbers")), ("decimal", (".", ",")):
             if getattr(self, name) not in (None, *choices):
                 raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {choices[0]!r} or {choices[1]!r}.")
