@@ -1,35 +1,44 @@
 """What kind of input a set of arrays is, and the whole set as a network takes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Optional
 
 import numpy as np
 
 from ffruntime.data.disk_array import allocate, chunks, release
 from ffruntime.data.samples import ReadOptions
-from ffruntime.errors import DataError, OptionError
+from ffruntime.errors import DataError
 from ffruntime.inputs import pixels
 from ffruntime.inputs.preprocess import Preprocessing
 
 LARGEST_KEPT_SIDE = 96
 PHOTO_SIDE = 64
 SURVEYED = 64
+RANGE_SIDE = 256  # so many pixels a side are enough to find the range
 
 
-def survey(items: Sequence[Any]) -> list[Any]:
+def survey(items: Any) -> list[Any]:
     """A few items from all over a set, to choose its input from."""
     return [items[index] for index in np.linspace(0, len(items) - 1, min(len(items), SURVEYED), dtype=int).tolist()]
 
 
-def describe_images(shapes: Sequence[tuple[int, ...]], options: ReadOptions) -> Preprocessing:
+def describe_images(frames: Iterable[np.ndarray], options: ReadOptions) -> Preprocessing:
     """Small images of one size keep it. Photos become squares that a low-power board can afford."""
+    shapes, thinned = [], []
+    for frame in map(pixels.channels_last, frames):
+        step = max(frame.shape) // RANGE_SIDE + 1
+        shapes.append(frame.shape)
+        thinned.append(frame[::step, ::step, :3].copy())
     sizes = {shape[:2] for shape in shapes}
     height, width = next(iter(sizes))
     if len(sizes) > 1 or height * width > LARGEST_KEPT_SIDE**2:
         height = width = min(PHOTO_SIDE, int(np.median([min(shape[:2]) for shape in shapes])))
-    height, width = options.size or (height, width)
+    height, width = options.size or options.preferred_size or (height, width)
     channels = 3 if any(shape[2] > 1 for shape in shapes) else 1
-    return Preprocessing("image", (height, width, channels), "uint8", options.resize)
+    found = None if options.depth else pixels.find_range(thinned)
+    return Preprocessing("image", (height, width, channels), "uint8", options.resize, pixel_range=found).at_depth(
+        options.depth
+    )
 
 
 def describe(x: Any, options: ReadOptions) -> Preprocessing:
@@ -37,17 +46,16 @@ def describe(x: Any, options: ReadOptions) -> Preprocessing:
         examples = survey(x)
         frames = [pixels.from_pillow(item) if hasattr(item, "getexif") else np.asarray(item) for item in examples]
         if hasattr(examples[0], "getexif") or len({frame.shape for frame in frames}) > 1:
-            return describe_images([pixels.channels_last(frame).shape for frame in frames], options)
+            return describe_images(frames, options)
         x = np.stack(frames)
     if x.dtype.kind not in "biuf" or not 1 <= x.ndim <= 4 or not x.size:
         raise DataError(
             f"x is {x.dtype} of shape {x.shape}. It must be numbers, as [samples, features], "
             "[samples, time, channels] or [samples, height, width, channels]."
         )
-    if _are_images(x):
-        return describe_images([pixels.channels_last(x[0]).shape], options)
-    if options.size:
-        raise OptionError("--input-size resizes images, and this data is not raw pixels. Leave it out.")
+    if _are_images(x, deep=bool(options.depth)):
+        return describe_images(survey(x), options)
+    options.refuse("for images, and this data is not raw pixels", "input_size", "depth")
     if x.ndim <= 2:
         return Preprocessing("table", (1, 1, x[0].size), "float32")
     if x.ndim == 3:
@@ -69,7 +77,7 @@ def convert(x: Any, preprocessing: Preprocessing, color: str = "rgb") -> np.ndar
         if exact and x.dtype == preprocessing.dtype and color == "rgb" and _is_finite(x):
             return x.reshape(len(x), *preprocessing.shape)
         # One scale for the set, or a dark frame among 0-255 floats would pass for 0-1.
-        scale = _pixel_scale(x) if preprocessing.kind == "image" else None
+        scale = _pixel_scale(x) if preprocessing.kind == "image" and not preprocessing.pixel_range else None
     converted = allocate((len(x), *preprocessing.shape), preprocessing.dtype)
     for part in chunks(converted):
         for index in range(part.start, part.stop):
@@ -81,7 +89,7 @@ def convert(x: Any, preprocessing: Preprocessing, color: str = "rgb") -> np.ndar
     return converted
 
 
-def _are_images(x: np.ndarray) -> bool:
+def _are_images(x: np.ndarray, deep: bool) -> bool:
     if x.ndim == 4:
         sides = x.shape[1:3] if x.shape[3] in (1, 3, 4) else x.shape[2:] if x.shape[1] in (1, 3, 4) else (0,)
         shaped = min(sides) > 4 and (x.dtype == np.uint8 or 4 not in (x.shape[1], x.shape[3]))
@@ -92,7 +100,7 @@ def _are_images(x: np.ndarray) -> bool:
         )
     else:
         shaped = False
-    return shaped and _pixel_scale(x) is not None
+    return shaped and (deep or x.dtype.char == "H" or _pixel_scale(x) is not None)
 
 
 def _pixel_scale(x: np.ndarray) -> Optional[float]:

@@ -1,8 +1,10 @@
 """Image files."""
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from ffruntime.inputs.preprocess import Preprocessing
 
 SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
+_DEEP_COLOUR = re.compile(r"RGBX?;16[BLN]")  # Pillow's names for 16 bits a channel, in each byte order
+
 
 def read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
     with reading(path, "image"):
@@ -23,17 +27,20 @@ def read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
 
 
 def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing:
-    shapes = []
-    failure = None
+    return describe_images(_readable(paths), options)
+
+
+def _readable(paths: Sequence[Path]) -> Iterator[np.ndarray]:
+    failures = []
     for path in paths:
         try:
             with reading(path, "image"):
-                shapes.append(np.atleast_3d(_decode(path, LARGEST_KEPT_SIDE)).shape)
+                frame = _decode(path, LARGEST_KEPT_SIDE)
+            yield frame
         except DataError as error:
-            failure = error
-    if failure and not shapes:
-        raise failure
-    return describe_images(shapes, options)
+            failures.append(error)
+    if len(failures) == len(paths):
+        raise failures[-1]
 
 
 def _decode(path: Path, side: int) -> np.ndarray:
@@ -46,8 +53,24 @@ def _decode(path: Path, side: int) -> np.ndarray:
             with Image.open(path) as image:
                 # A JPEG decodes several times faster at a fraction of its size. Four times the side keeps it sharp.
                 image.draft(None, (4 * side, 4 * side))
-                return pixels.from_pillow(image)
+                deep_colour = image.mode == "RGB" and any(_DEEP_COLOUR.search(str(tile[3])) for tile in image.tile)
+                frame = pixels.from_pillow(image)
+            return frame.astype(np.uint16) << 8 | _low_bytes(path) if deep_colour else frame
     except UnidentifiedImageError:
         raise DataError("this is not an image that can be read. Save it as PNG or JPEG.") from None
     except Image.DecompressionBombError:
         raise DataError(f"it has over {limits.IMAGE_PIXELS:,} pixels, which is the limit. Scale it down.") from None
+
+
+def _low_bytes(path: Path) -> np.ndarray:
+    """Pillow keeps only the high byte of a 16-bit colour. Told the opposite byte order, it gives the low one."""
+    from PIL import Image
+
+    def swapped(mode: Any) -> Any:
+        if isinstance(mode, tuple):
+            return (swapped(mode[0]), *mode[1:])
+        return mode[:-1] + ("L" if mode.endswith("B") else "B")
+
+    with Image.open(path) as image:
+        image.tile = [getattr(tile, "_make", tuple)([*tile[:3], swapped(tile[3])]) for tile in image.tile]
+        return pixels.from_pillow(image)

@@ -76,6 +76,8 @@ class ReadOptions:
     group: Optional[str] = None
     missing: tuple[str, ...] = ()
     where: tuple[str, ...] = ()
+    depth: Optional[int] = None  # the bits in a camera's pixel. By default, training finds the range
+    preferred_size: Optional[tuple[int, int]] = None  # an `input_size` that data without a size may pass over
 
     def __post_init__(self) -> None:
         for name in "predict", "inputs", "ignore", "missing", "where":
@@ -96,6 +98,12 @@ class ReadOptions:
             raise OptionError("--predict and --forecast exclude each other. Give one of them.")
         if self.horizon and not self.forecast:
             raise OptionError("--horizon is for forecasts. Add --forecast COLUMN, or leave it out.")
+
+    def refuse(self, purpose: str, *names: str) -> None:
+        """Stop at any of these options that was given."""
+        for name in names:
+            if getattr(self, name):
+                raise OptionError(f"--{name.replace('_', '-').replace('inputs', 'input')} is {purpose}. Leave it out.")
 
     @property
     def size(self) -> Optional[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,10 @@ from ffruntime.errors import DataError
 from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.sound import LogMel
 
-SUFFIXES = {".wav", ".wave", ".flac", ".ogg"}
+# What libsndfile reads, but for raw PCM and MATLAB files, whose names do not say that they are sound.
+_FORMATS = "wav wave bwf rf64 w64 flac ogg oga opus mp3 mp2 aif aiff aifc caf au snd sph nist voc"
+_RARE_FORMATS = "8svx avr htk iff ircam mpc paf pvf sd2 sds sf svx wve xi"
+SUFFIXES = {f".{name}" for name in f"{_FORMATS} {_RARE_FORMATS}".split()}
 HIGHEST_MODEL_RATE = 16_000
 LONGEST_WHOLE_CLIP = 10.0
 BLOCK = 4096
@@ -28,6 +32,7 @@ SILENCE = 10 ** (-25 / 10)
 
 def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing:
     """The lowest rate among the files, and a clip that holds all but the outliers. Long recordings give 1 s clips."""
+    options.refuse("for images", "depth")
     rates, lengths, failure = [], [], None
     for path in paths:
         try:
@@ -41,7 +46,7 @@ def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing
     usual = min(np.percentile(lengths, 95), 3 * np.median(lengths))
     longest = max(length for length in lengths if length <= 1.2 * usual)
     seconds = options.clip or (longest if longest <= 1.05 * LONGEST_WHOLE_CLIP else 1.0)
-    sound = LogMel.covering(seconds, min(*rates, HIGHEST_MODEL_RATE), *(options.size or ()))
+    sound = LogMel.covering(seconds, min(*rates, HIGHEST_MODEL_RATE), *(options.size or options.preferred_size or ()))
     return Preprocessing("sound", (sound.bands, sound.frames, 1), "float32", sound=sound)
 
 
@@ -156,13 +161,43 @@ def _seconds(path: Path) -> float:
         return file.frames / file.samplerate
 
 
+def _blank_length(stream: Any) -> int:
+    """Where a WAV's header gives its sound the length 0, as a recorder leaves it that was cut off. Otherwise 0."""
+    if not stream.seekable():
+        return 0
+    header = stream.read(BLOCK)
+    stream.seek(0)
+    place = 12 if header.startswith(b"RIFF") else len(header)
+    while place < len(header) and not header.startswith(b"data", place):
+        size = int.from_bytes(header[place + 4 : place + 8], "little")
+        place += 8 + size + size % 2
+    return place + 4 if header.startswith(b"data\0\0\0\0", place) else 0
+
+
+class _Unfinished(io.FileIO):
+    """Such a WAV, read as if it gave the greatest length. The sound then ends where the file does."""
+
+    def __init__(self, path: Path, blank: int) -> None:
+        super().__init__(path)
+        self.blank = blank
+
+    def readinto(self, buffer: Any) -> int:
+        start = self.tell()
+        count = super().readinto(buffer) or 0
+        for place in range(max(self.blank, start), min(self.blank + 4, start + count)):
+            memoryview(buffer)[place - start] = 0xFF
+        return count
+
+
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     import soundfile
 
-    with reading(path, "sound file"), path.open("rb") as stream:
+    with reading(path, "sound file"), path.open("rb", buffering=0) as stream:
         try:
-            with soundfile.SoundFile(stream.fileno(), closefd=False) as file:
+            blank = _blank_length(stream)
+            source = _Unfinished(path, blank) if blank else contextlib.nullcontext(stream.fileno())
+            with source as sound, soundfile.SoundFile(sound, closefd=False) as file:
                 if not file.frames:
                     raise DataError("it holds no sound. Record it again.")
                 if not 1000 <= file.samplerate <= limits.SOUND_RATE:

@@ -1,9 +1,11 @@
 """The one path from a raw sample to a network's input, for training and for the device alike."""
 
+import functools
+import logging
 import math
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Optional
 
 import numpy as np
@@ -38,6 +40,7 @@ class Preprocessing:
     rate: Optional[float] = None
     categories: tuple[tuple[str, tuple[str, ...]], ...] = ()
     label_column: Optional[str] = None
+    pixel_range: Optional[pixels.PixelRange] = None  # for frames that are not uint8, if training saw deep pixels
 
     def __post_init__(self) -> None:
         if min(self.shape) < 1:
@@ -49,6 +52,7 @@ class Preprocessing:
         if (
             image != (self.dtype == "uint8")
             or (image and self.shape[2] not in (1, 3))
+            or (self.pixel_range and not (image and self.pixel_range[0] < self.pixel_range[1]))
             or (self.kind == "sound" and heard != self.shape)
             or (self.columns and features != self.shape[2])
         ):
@@ -64,7 +68,7 @@ class Preprocessing:
         if self.kind == "image":
             if hasattr(raw, "getexif"):
                 raw, color = pixels.from_pillow(raw), "rgb"
-            return pixels.fit_frame(_numbers(raw), self.shape, self.resize == "crop", color == "bgr")
+            return pixels.fit_frame(self._frame(raw), self.shape, self.resize == "crop", color == "bgr")
         if self.columns and (self.categories or hasattr(raw, "keys")):
             raw = self._features(raw)
         values = _numbers(raw)
@@ -76,6 +80,41 @@ class Preprocessing:
                 "or train on pixels in 0-255 or 0-1, and the bundle will do it."
             )
         return self._arranged(values)
+
+    def at_depth(self, bits: Optional[int]) -> "Preprocessing":
+        """The same, for a camera whose pixels have this many bits."""
+        if bits is None:
+            return self
+        if self.kind != "image" or bits not in range(8, 33):
+            raise OptionError("The depth is the bits in a camera's pixel, from 8 to 32. It is only for images.")
+        wanted = (0.0, 2.0**bits - 1)
+        if self.pixel_range not in (None, wanted):
+            low, high = self.pixel_range or wanted
+            raise OptionError(f"The model was trained on pixels from {low:g} to {high:g}. Leave out the depth.")
+        return replace(self, pixel_range=wanted)
+
+    def _frame(self, raw: Any) -> np.ndarray:
+        frame = pixels.channels_last(_numbers(raw))
+        if frame.shape[2] < self.shape[2]:
+            self._warn_once(
+                "The model takes colour, and a frame has one channel, so it is seen as grey. "
+                "If it is a camera's YUV420 buffer, ask the camera for RGB."
+            )
+        if not self.pixel_range or frame.dtype == UINT8:
+            return frame
+        low, high = self.pixel_range
+        if np.mean((frame < low) | (frame > high)) > 0.5:
+            self._warn_once(f"Most of a frame lies outside {low:g} to {high:g}, the model's range. Check the camera.")
+        return pixels.to_uint8(frame, 255 / (high - low), low)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logging.getLogger("ffedge").warning(message)
+
+    @functools.cached_property
+    def _warnings(self) -> set[str]:
+        return set()
 
     def _features(self, raw: Any) -> Any:
         """Cells in the order of `columns`, from a mapping by name, with each text cell spread over its categories."""

@@ -48,6 +48,16 @@ def test_every_kind_of_image_file_gives_the_same_pixels(tmp_path, mode):
     np.testing.assert_array_equal(only(tmp_path / "a.PNG", PICTURE), np.dstack([RAMP] * 3))
 
 
+@pytest.mark.parametrize("orientation", [3, 6, 8])
+def test_an_uncompressed_tiff_is_turned_upright(tmp_path, orientation):
+    exif, wide = Image.Exif(), Preprocessing("image", (6, 8, 1), "uint8")
+    exif[0x0112] = orientation
+    Image.fromarray(np.rot90(RAMP[:6], {3: 2, 6: 1, 8: -1}[orientation])).save(tmp_path / "a.tif", exif=exif)
+    np.testing.assert_array_equal(only(tmp_path / "a.tif", wide)[:, :, 0], RAMP[:6])
+    with Image.open(tmp_path / "a.tif") as image:
+        np.testing.assert_array_equal(wide.sample(image)[:, :, 0], RAMP[:6])
+
+
 def test_black_ink_on_nothing_is_black_on_white(tmp_path):
     Image.fromarray(np.dstack([RAMP * 0, RAMP])).save(tmp_path / "ink.png")
     np.testing.assert_array_equal(only(tmp_path / "ink.png", PICTURE)[:, :, 0], 255 - RAMP)
@@ -125,6 +135,29 @@ def test_damaged_files_read_or_raise_a_data_error(tmp_path_factory, suffix, plac
 def test_wav_at_any_rate_depth_and_channel_count(tmp_path, rate, subtype, channels):
     soundfile.write(tmp_path / "word.WAV", np.stack([word(rate)] * channels, 1), rate, subtype)
     np.testing.assert_allclose(only(tmp_path / "word.WAV", SOUND), SOUND.sample(word(8000)), atol=0.02)
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [("mp3", "MP3"), ("opus", "OGG"), ("aif", "AIFF"), ("sph", "NIST")])
+def test_a_folder_of_any_sound_format(tmp_path, suffix, kind):
+    for pitch in 500, 2000:
+        (tmp_path / str(pitch)).mkdir()
+        subtype = "OPUS" if suffix == "opus" else None
+        soundfile.write(tmp_path / f"{pitch}/a.{suffix}", word(16000, pitch=pitch), 16000, subtype, format=kind)
+    bands = load_dataset(tmp_path).train.x[:, :, 16, 0].argmax(axis=1)
+    assert bands.tolist() == [5, 16]
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
+def test_a_wav_whose_recorder_never_wrote_its_length(tmp_path, subtype):
+    soundfile.write(tmp_path / "whole.wav", word(8000), 8000, subtype)
+    content = bytearray((tmp_path / "whole.wav").read_bytes())
+    start = content.index(b"data") + 8
+    content[4:8], content[start - 4 : start] = (start - 8).to_bytes(4, "little"), bytes(4)
+    (tmp_path / "cut.wav").write_bytes(content)
+    np.testing.assert_array_equal(only(tmp_path / "cut.wav", SOUND), only(tmp_path / "whole.wav", SOUND))
+    (tmp_path / "empty.wav").write_bytes(content[:start])
+    with pytest.raises(DataError, match="holds no sound"):
+        only(tmp_path / "empty.wav", SOUND)
 
 
 def test_resampling_removes_what_would_alias(tmp_path):
