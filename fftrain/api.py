@@ -11,12 +11,10 @@ from ffruntime.base import units
 from ffruntime.data import Dataset, ReadOptions, Samples
 from ffruntime.errors import DataError, OptionError
 from fftrain.checkpoint import Checkpoint
-from fftrain.models.importing import declared_shape
 from fftrain.settings import Request
 from fftrain.trained import Trained
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
-from fftrain.transfer.fitting import fit_pretrained, refuse_training_options
 from fftrain.transfer.reading import Source, read_as_before, read_as_declared
 from fftrain.transfer.start import Foreign, PerChannel, Start, frozen_of, start_of
 
@@ -66,7 +64,9 @@ def fit(
         check_output(output)
     earlier = start if isinstance(start, Checkpoint) else None
     frozen = frozen_of(start)
-    if frozen:
+    if frozen:  # importing needs ONNX and SciPy, which would add most of a second to every other run
+        from fftrain.transfer.fitting import fit_pretrained, refuse_training_options
+
         refuse_training_options(request, resume)
     data, validation = (part.dataset if isinstance(part, DataLoader) else part for part in (data, validation))
     dataset, held = _with_validation(_read(Source(data, y), reading, start), validation, request.seed)
@@ -89,6 +89,8 @@ def fit(
 
 def _read(source: Source, reading: ReadOptions, start: Start) -> Dataset:
     if isinstance(start, Foreign):
+        from fftrain.models.importing import declared_shape
+
         return read_as_declared(source, reading, declared_shape(start.source))
     return read_as_before(source, reading, start.network) if isinstance(start, Checkpoint) else source.dataset(reading)
 

@@ -125,3 +125,8 @@ def test_gravity_does_not_swamp_vibration(tmp_path):
 def test_help_does_not_wait_for_torch(module):
     code = f"import sys, {module} as m; m.main(['--help'], standalone_mode=False); assert 'torch' not in sys.modules"
     assert "Usage:" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def test_training_from_nothing_does_not_wait_for_the_importer():
+    code = "import sys, fftrain.api; assert not {'onnx', 'onnxruntime', 'scipy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

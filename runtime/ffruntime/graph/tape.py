@@ -24,33 +24,33 @@ class Tape:
         frozen: Collection[str] = (),
         places: Optional[Mapping[str, Places]] = None,
     ) -> None:
-        self.tensors, self._frozen = dict(feeds), frozen
-        self._traces: dict[str, tuple[Operation, Trace]] = {}  # by output, of all that a change of weights can move
+        self.tensors = tensors = dict(feeds)
+        # By output, all that a change of weights can move: whether it learns, and whether it follows one that does.
+        self._moved: dict[str, tuple[Operation, Trace, bool, bool]] = {}
+        moved = self._moved.keys()
         for op in ops:
-            inputs = [self.tensors[name] for name in op.inputs]
-            if places and op.output in places and isinstance(op, Conv):
-                trace = op.trace(inputs, parameters, places[op.output])
+            output, inputs = op.output, [tensors[name] for name in op.inputs]
+            if places and output in places and isinstance(op, Conv):
+                trace = op.trace(inputs, parameters, places[output])
             else:
                 trace = op.trace(inputs, parameters)
-            self.tensors[op.output] = trace.output
-            if (op.trainable and op.output not in frozen) or self._follows_a_learner(op):
-                self._traces[op.output] = op, trace
+            tensors[output] = trace.output
+            learns, follows = op.trainable and output not in frozen, not moved.isdisjoint(op.inputs)
+            if learns or follows:
+                self._moved[output] = op, trace, learns, follows
 
     def backward(self, seeds: Arrays, until: str = "") -> Tensors:
         """The gradient of each weight and bias, given that of some tensors. It goes no further back than `until`."""
-        pending, found = dict(seeds), Tensors()
-        for output, (op, trace) in reversed(self._traces.items()):
+        pending, found = dict(seeds), {}
+        for output, (op, trace, learns, follows) in reversed(self._moved.items()):
             if output not in pending or output == until:
                 continue
             gradient = pending.pop(output)
-            if trace.to_parameters and output not in self._frozen:
-                found |= trace.to_parameters(gradient)
-            for name, passed in zip(op.inputs, trace.to_inputs(gradient)) if self._follows_a_learner(op) else ():
+            if learns and trace.to_parameters:
+                found.update(trace.to_parameters(gradient))
+            for name, passed in zip(op.inputs, trace.to_inputs(gradient)) if follows else ():
                 pending[name] = pending[name] + passed if name in pending else passed
         return found
-
-    def _follows_a_learner(self, op: Operation) -> bool:
-        return not self._traces.keys().isdisjoint(op.inputs)
 
 
 def forward(ops: Sequence[Operation], parameters: Arrays, feeds: Arrays) -> Tensors:

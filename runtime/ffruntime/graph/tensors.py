@@ -48,7 +48,9 @@ class Quantization:
 
     def steps(self, stored: np.ndarray, dtype: Any) -> np.ndarray:
         """How many steps each value lies from zero."""
-        return np.subtract(stored, self.zero_point + (128 if stored.dtype == np.uint8 else 0), dtype=dtype)
+        steps = stored.astype(dtype)
+        steps -= self.zero_point + (128 if stored.dtype.kind == "u" else 0)
+        return steps
 
     def limits(self, bounds: Range) -> tuple[int, int]:
         """The least and the greatest int8 value within real bounds."""
@@ -65,7 +67,9 @@ Quantizations = Mapping[str, Quantization]  # by tensor; one that is not here is
 def to_real(values: np.ndarray, quantization: Optional[Quantization]) -> np.ndarray:
     if quantization is None or values.dtype.kind == "f":
         return values
-    return quantization.steps(values, np.float32) * np.float32(quantization.scale)
+    real = quantization.steps(values, np.float32)
+    real *= quantization.scale
+    return real
 
 
 def to_stored(values: np.ndarray, quantization: Optional[Quantization]) -> np.ndarray:

@@ -14,8 +14,10 @@ EVERYWHERE = slice(None), slice(None)
 
 
 def output_sides(sides: Sequence[int], kernel: Sequence[int], stride: Pair, padding: Padding) -> Pair:
-    height, width = ((sides[i] + padding[i] + padding[i + 2] - kernel[i]) // stride[i] + 1 for i in (0, 1))
-    return height, width
+    top, left, bottom, right = padding
+    return (top + sides[0] + bottom - kernel[0]) // stride[0] + 1, (left + sides[1] + right - kernel[1]) // stride[
+        1
+    ] + 1
 
 
 def pooled_shape(shape: Sequence[int], pool: Pair) -> tuple[int, ...]:
@@ -46,7 +48,7 @@ def windows(padded: np.ndarray, kernel: Sequence[int], stride: Pair, pool: Pair 
     height, width = output_sides(padded.shape[1:], kernel, stride, NO_PADDING)
     shape = (*pool, len(padded), height // pool[0], width // pool[1], *kernel, padded.shape[3])
     strides = (step_down, step_across, along_count, step_down * pool[0], step_across * pool[1], down, across, item)
-    return np.ndarray(shape, padded.dtype, padded, strides=strides)
+    return np.ndarray(shape, padded.dtype, padded, 0, strides)
 
 
 def taps(view: np.ndarray) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class Conv(Operation):
 
         def to_parameters(gradient: np.ndarray) -> Tensors:
             gradient = through_rectifier(gradient, output, self.activation)
-            bias = np.ones(gradient.size // len(weight), gradient.dtype) @ gradient.reshape(-1, len(weight))
+            bias = _ones(gradient.size // len(weight), gradient.dtype) @ gradient.reshape(-1, len(weight))
             kernel = of_weight(to_winners(sums, top, gradient)).reshape(weight.shape)
             return {self.key("weight"): kernel, self.key("bias"): bias}
 
@@ -111,7 +112,7 @@ class Conv(Operation):
         seen, filters = self._windows(padded, weight, places), len(weight)
         shape = (-1, *seen.shape[2:5], filters)
         if self.groups == 1:
-            flat = seen.reshape(-1, weight[0].size)
+            flat = seen.reshape(-1, weight.size // filters)
             return (flat @ weight.reshape(filters, -1).T).reshape(shape), lambda of: of.reshape(-1, filters).T @ flat
 
         def of_weight(of_sums: np.ndarray) -> np.ndarray:
@@ -163,8 +164,14 @@ class Conv(Operation):
         return np.maximum(widest, np.abs(self.array(parameters, "bias")) / (source * LARGEST_BIAS))
 
 
+@lru_cache(64)
+def _ones(count: int, dtype: np.dtype) -> np.ndarray:
+    """A product with these sums rows faster than `sum` does."""
+    return np.ones(count, dtype)
+
+
 def _highest(sums: np.ndarray) -> np.ndarray:
-    return sums.max(axis=0) if len(sums) > 1 else sums[0]
+    return np.maximum.reduce(sums) if len(sums) > 1 else sums[0]
 
 
 def _mix(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class Linear(Operation):
         (x,), weight = inputs, self.array(parameters, "weight")
 
         def to_parameters(gradient: np.ndarray) -> Tensors:
-            return {self.key("weight"): gradient.T @ x.reshape(len(x), -1), self.key("bias"): gradient.sum(axis=0)}
+            return {self.key("weight"): gradient.T @ x.reshape(len(x), -1), self.key("bias"): np.add.reduce(gradient)}
 
         return Trace(
             self.apply(inputs, parameters), lambda gradient: [(gradient @ weight).reshape(x.shape)], to_parameters

@@ -18,5 +18,5 @@ class Softmax(Operation):
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
+    powers = np.exp(logits - np.maximum.reduce(logits, -1, keepdims=True))
+    return powers / np.add.reduce(powers, -1, keepdims=True)

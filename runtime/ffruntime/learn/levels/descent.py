@@ -39,7 +39,7 @@ class LayerTrainer:
         self.parameters = in_float(network, self.layer)
         graph = network.graph(tensors_read(self.layer), "given", [self.layer.input])
         self._ops, self._strides = graph.ops, _thinning(graph)
-        self._norms: dict[str, float] = {}
+        self._norms = {_keys(op): _norm(op.array(self.parameters, "weight")) for op in self.layer.learners}
         self.random = np.random.default_rng(number)
 
     def gradients(self, feeds: Tensors, targets: Targets, places: Optional[Mapping[str, Places]] = None) -> Tensors:
@@ -53,12 +53,10 @@ class LayerTrainer:
             for name, (down, across) in self._strides.items()
         }
         gradients = self.gradients(feeds, targets, places)
-        for op in (op for op in self._ops if op.key("weight") in gradients):
-            if op.output not in self._norms:
-                self._norms[op.output] = _norm(op.array(self.parameters, "weight"))
-            of_weight = op.array(gradients, "weight")
-            factor = rate * self._norms[op.output] / (_norm(of_weight) + 1e-12)
-            _descend(self.parameters, op, of_weight, op.array(gradients, "bias"), factor)
+        for (weight, bias), norm in self._norms.items():
+            if weight in gradients:
+                factor = rate * norm / (_norm(gradients[weight]) + 1e-12)
+                _descend(self.parameters, (weight, bias), gradients[weight], gradients[bias], factor)
 
 
 def train_layer(
@@ -115,7 +113,7 @@ def train_readouts(
                 factor = rate_scale * READOUT_RATE * share * norms[op] / (_norm(of_weight) + 1e-12)
                 of_weight *= factor / deviation
                 of_bias = BIAS_RATES[network.task.classifies] * share / (stop.gain * len(scales)) * gradient.sum(axis=0)
-                _descend(parameters, op, of_weight, of_bias - of_weight @ mean, 1.0)
+                _descend(parameters, _keys(op), of_weight, of_bias - of_weight @ mean, 1.0)
     return replace(network, parameters=parameters)
 
 
@@ -146,14 +144,18 @@ def _schedule(rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, float]]
         yield batch, math.sqrt(len(batch) / BATCH) * (1 - index * size / len(order))
 
 
-def _descend(parameters: Tensors, op: Operation, of_weight: np.ndarray, of_bias: np.ndarray, factor: float) -> None:
+def _keys(op: Operation) -> tuple[str, str]:
+    return op.key("weight"), op.key("bias")
+
+
+def _descend(
+    parameters: Tensors, keys: tuple[str, str], of_weight: np.ndarray, of_bias: np.ndarray, factor: float
+) -> None:
     """`of_weight` becomes the new weights, which saves a copy and leaves the old ones alone."""
+    weight, bias = keys
     of_weight *= -factor
-    of_weight += op.array(parameters, "weight")
-    parameters[op.key("weight")], parameters[op.key("bias")] = (
-        of_weight,
-        op.array(parameters, "bias") - factor * of_bias,
-    )
+    of_weight += parameters[weight]
+    parameters[weight], parameters[bias] = of_weight, parameters[bias] - factor * of_bias
 
 
 def _norm(array: np.ndarray) -> float:
