@@ -2,13 +2,61 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ffruntime.data.groups import find_groups
 from ffruntime.data.samples import Samples
 from ffruntime.errors import DataError, OptionError
 
+TOLERATED_LEAK = 0.1  # independent samples pair up by chance, about half as often as this
+
 log = logging.getLogger("ffedge")
+
+
+def with_groups(samples: Samples, kind: str) -> Samples:
+    """The samples with their near-duplicates grouped too. The windows of a log are split by time, and need none."""
+    if samples.spans is not None:
+        return samples
+    groups = find_groups(samples, kind)
+    sizes = np.bincount(groups)
+    if len(sizes) == (len(samples) if samples.groups is None else len(np.unique(samples.groups))):
+        return samples
+    named = "" if samples.groups is None else ", with their subfolders or files,"
+    log.info(
+        f"Near-duplicates{named} put {sizes[sizes > 1].sum():,} of {len(samples):,} samples into "
+        f"{(sizes > 1).sum():,} groups of up to {sizes.max():,}. Validation takes whole groups."
+    )
+    return replace(samples, groups=groups)
+
+
+def warn_of_leaks(train: Samples, held: Samples, kind: str, name: str) -> None:
+    """For a split that the user made. Its names and row numbers are its own, so only the samples can be compared."""
+    if train.spans is not None:
+        return
+    groups = find_groups(Samples(_Joined(train.x, held.x), None), kind)
+    leaked = np.isin(groups[len(train) :], groups[: len(train)])
+    if leaked.mean() > TOLERATED_LEAK:
+        log.warning(
+            f"{leaked.sum():,} of the {len(held):,} {name} samples have a near-duplicate in the training data, so the "
+            f"{name} error may flatter the model. Keep each scene, part or recording on one side."
+        )
+
+
+class _Joined:
+    """Two arrays end to end, read in slices."""
+
+    def __init__(self, first: Any, second: Any) -> None:
+        self._first, self._second = first, second
+        self.shape, self.dtype = (len(first) + len(second), *first.shape[1:]), first.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        start, stop = (max(row - len(self._first), 0) for row in (part.start, part.stop))
+        return np.concatenate([self._first[part], self._second[start:stop]])
 
 
 def hold_out(samples: Samples, fraction: float, seed: int) -> tuple[Samples, Samples]:
@@ -23,14 +71,16 @@ def hold_out(samples: Samples, fraction: float, seed: int) -> tuple[Samples, Sam
     decided: dict[int, bool] = {}
     for members in _classes(samples):
         count = min(max(round(fraction * len(members)), 1), len(members) - 1)
-        if samples.spans is not None:
-            held[_latest(members, samples.spans, count)] = True
-        elif samples.groups is not None:
+        if samples.groups is not None:
             held[members] = _whole_groups(samples.groups[members], count, decided, random)
+        elif samples.spans is not None:
+            held[_latest(members, samples.spans, count)] = True
         else:
             held[random.permutation(members)[:count]] = True
     if not held.any() and samples.groups is not None:
-        log.warning("Each class is one subfolder or recording, so validation shares them and will flatter the model.")
+        log.warning(
+            "Each class is one subfolder, recording or scene, so validation shares them and will flatter the model."
+        )
         return hold_out(replace(samples, groups=None), fraction, seed)
     if not held.any():
         fix = "Add more data." if samples.spans is None else "Add more rows, or use a shorter --window."
