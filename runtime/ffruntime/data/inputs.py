@@ -31,7 +31,7 @@ def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterato
     elif preprocessing.columns and suffix not in folders.MEDIA:
         from ffruntime.data.csv.dataset import table_inputs
 
-        yield from table_inputs(path, preprocessing)
+        yield from table_inputs(path, preprocessing, forecasts=not preprocessing.label_column)
     elif preprocessing.sound and suffix not in images.SUFFIXES:
         yield str(path), wav.read_clip(path, preprocessing.sound)
     else:

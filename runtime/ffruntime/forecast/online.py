@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Optional, Union
 
 import numpy as np
 
-from ffruntime.data.csv.cells import LARGEST, seconds_of
+from ffruntime.data.csv.cells import LARGEST
+from ffruntime.data.csv.times import seconds_of
 from ffruntime.errors import DataError, OptionError
 from ffruntime.forecast.gradient import SEGMENTS, Gradient
 from ffruntime.forecast.guards import LONGEST_SPIKE, NEW_SCALE, SPIKE, Clock, Range

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Optional, TextIO, Union
 
-from ffruntime.data.csv.sheet import is_total, open_sheet
-from ffruntime.data.csv.windows import LONGEST_BRIDGE
+from ffruntime.data.csv.sheet import open_sheet
 from ffruntime.data.rows import RowReader, read_rows
 from ffruntime.errors import DataError
 from ffruntime.forecast.guards import Clock
+from ffruntime.inputs.schema import LONGEST_BRIDGE
 from ffruntime.model import Model, Result
 
 Answer = tuple[int, Optional[Result], Optional[str]]  # the line, the prediction if there is one, and any problem
@@ -23,19 +23,15 @@ def predict_rows(model: Model, source: Union[Path, TextIO], time: Optional[str] 
 def _table(model: Model, source: Union[Path, TextIO]) -> Iterator[Answer]:
     columns, texts = model.preprocessing.columns, [name for name, _ in model.preprocessing.categories]
     numbers = [name for name in columns if name not in texts]
-    with open_sheet(source, columns) as sheet:
-        reader = RowReader(sheet, numbers, None, source if isinstance(source, Path) else None)
-        places = {name: sheet.position(name) for name in texts}
+    with open_sheet(source, columns, model.preprocessing.schema) as sheet:
+        reader = RowReader(sheet, numbers, texts)
         for line, cells in sheet:
             values, _, problem = reader.read(line, cells)
-            if 0 not in places.values() and is_total(cells):
-                problem = "it is a total, not a reading"
             result = None
             if values is not None and not problem:
                 reader.strict = False
-                words = {name: "".join(cells[place : place + 1]) for name, place in places.items()}
                 try:
-                    result = model.predict(dict(zip(numbers, values), **words))
+                    result = model.predict(dict(zip([*numbers, *texts], [*values, *reader.texts(cells)])))
                 except DataError as error:
                     problem = str(error).rstrip(".")
             yield line, result, problem

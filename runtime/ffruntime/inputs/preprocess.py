@@ -1,5 +1,6 @@
 """The one path from a raw sample to a network's input, for training and for the device alike."""
 
+import functools
 import math
 import unicodedata
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import numpy as np
 from ffruntime.base import limits
 from ffruntime.errors import DataError, OptionError
 from ffruntime.inputs import pixels
+from ffruntime.inputs.schema import Schema
 from ffruntime.inputs.sound import LogMel, to_waveform
 
 UINT8, FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
@@ -38,6 +40,7 @@ class Preprocessing:
     rate: Optional[float] = None
     categories: tuple[tuple[str, tuple[str, ...]], ...] = ()
     label_column: Optional[str] = None
+    schema: Optional[Schema] = None  # of a model that was trained on CSV files, from format version 2
 
     def __post_init__(self) -> None:
         if min(self.shape) < 1:
@@ -121,11 +124,28 @@ def check_color(color: str) -> None:
 
 
 def one_hot(column: str, cell: str, categories: tuple[str, ...]) -> list[float]:
-    key = name_key(cell)
-    flags = [float(name_key(category) == key) for category in categories]
-    if not any(flags):
-        raise DataError(f"{column!r} is {cell!r:.40}, which training never saw. It can be {quoted(categories)}.")
-    return flags
+    found = category_index(cell, categories)
+    if found < 0:
+        raise DataError(f"{unknown_category(column, cell, categories)}.")
+    return [float(index == found) for index in range(len(categories))]
+
+
+def category_index(cell: str, categories: tuple[str, ...]) -> int:
+    """Letter case counts only between categories that differ in nothing else. -1 for none."""
+    exact, loose = _category_indices(categories)
+    return exact.get(cell.strip(), loose.get(name_key(cell), -1))
+
+
+def unknown_category(column: str, cell: str, categories: tuple[str, ...]) -> str:
+    return f"{column!r} is {cell!r:.40}, which training never saw. It can be {quoted(categories)}"
+
+
+@functools.lru_cache(maxsize=256)
+def _category_indices(categories: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
+    loose: dict[str, int] = {}
+    for index, key in enumerate(map(name_key, categories)):
+        loose[key] = -1 if key in loose else index
+    return {category: index for index, category in enumerate(categories)}, loose
 
 
 def quoted(names: Any, most: int = 20) -> str:

@@ -184,7 +184,8 @@ def test_a_sensor_log_shares_no_row_between_its_splits(write):
     assert not ((windows[:, 0] < 450) & (windows[:, -1] >= 450)).any()
     train, validation = hold_out(dataset.train, 0.2, 0)
     assert not set(train.x.ravel()) & set(validation.x.ravel()) and set(validation.y) == {0, 1}
-    assert [sample[0, 0, 0] for _, sample in read_inputs(path, dataset.preprocessing)] == [*range(0, 884, 16), 884]
+    starts = [sample[0, 0, 0] for _, sample in read_inputs(path, dataset.preprocessing)]
+    assert starts == [*range(0, 434, 16), 434, *range(450, 884, 16), 884]
 
 
 def test_a_stream_reports_bad_rows_and_goes_on():

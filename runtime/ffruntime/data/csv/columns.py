@@ -1,107 +1,119 @@
-"""Which of a CSV's columns are inputs."""
+"""Which of a CSV's columns training reads, as what, and how they are written."""
 
-import logging
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Optional
 
 import numpy as np
 
-from ffruntime.data.csv.cells import Ambiguous, Numbers, Times, is_missing, readings
-from ffruntime.data.csv.sheet import NOT_UTF8, Sheet
-from ffruntime.errors import DataError
-from ffruntime.inputs.preprocess import name_key, quoted
+from ffruntime.data.csv import roles
+from ffruntime.data.csv.cells import NOT_UTF8, Numbers
+from ffruntime.data.csv.series import check_one_series, times_of
+from ffruntime.data.csv.survey import Column, Survey, check_rows, survey
+from ffruntime.data.samples import Account, ReadOptions
+from ffruntime.errors import DataError, OptionError
+from ffruntime.inputs.preprocess import quoted
+from ffruntime.inputs.schema import Schema
 
-MOST_CATEGORIES = 64
-
-_UNIT = r"([mun]?s|secs?|seconds?|milli\w*|micro\w*|utc|unix)"
-_TIME_NAME = re.compile(rf"(t|ts|elapsed|epoch|(.*[\W_]|up)?time)([\W_]+{_UNIT}\W*)?|{_UNIT}")
-_DATE_NAME = re.compile(r"(date|datetime|timestamp)([\W_].*)?|.*[\W_]date")
-_ID_NAME = re.compile(r"|#|(.*[\W_])?id|index|idx|row|no\.?|nr\.?|sample|seq|step|tick|frame|counter|unnamed: \d+")
-_WHOLE = re.compile(r"\s*\d+([.,]0+)?\s*")
-_WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s*[^\d\s.,:/-]\S{0,5}\s*")
-
-log = logging.getLogger("ffedge")
+NO_CODES = "none"  # as --missing
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Names of the columns to read as numbers, as text, and as the time."""
+    """The inputs that are numbers and that are text, and the targets but a forecaster's, which is the first number."""
 
     numbers: tuple[str, ...]
     texts: tuple[str, ...] = ()
-    time: Optional[str] = None
+    targets: tuple[str, ...] = ()
+    schema: Schema = Schema()  # noqa: RUF009 - it is frozen
 
 
-def choose_columns(sheet: Sheet, survey: list[list[str]], targets: list[str], given: list[str], texts: bool) -> Columns:
-    """The `given` columns, or else all that could be inputs. Dates and row numbers would only leak the order."""
-    chosen: dict[str, list[str]] = {"number": [], "text": [], "time": [], "other": []}
-    for position, header in enumerate(sheet.header):
-        name, cells = header.strip(), [row[position] for row in survey]
-        if name in targets:
-            continue
-        role = _role(sheet, name, cells)
-        if name in given:
-            role = "number" if _share_of_numbers(cells) >= 0.5 or not texts else "text"
-        elif role != "time" and (given or not name):
-            continue
-        chosen["other" if role == "text" and not texts else role].append(name)
-    if "\ufffd" in "".join(chosen["number"] + chosen["text"]):
-        raise DataError(f"{sheet.name} {NOT_UTF8}")
-    if chosen["other"]:
-        log.warning("Not used as inputs, being row numbers, text or mostly empty: %s.", quoted(chosen["other"]))
-    return Columns(tuple(chosen["number"]), tuple(chosen["text"]), next(iter(chosen["time"]), None))
+def conditions(where: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """Each COLUMN=VALUE as a pair."""
+    pairs = (condition.partition("=") for condition in ReadOptions(where=tuple(where)).where)
+    return tuple((column.strip(), value.strip()) for column, _, value in pairs)
 
 
-def time_column(sheet: Sheet, survey: list[list[str]], taken: list[str]) -> Optional[str]:
-    for position, name in enumerate(sheet.header):
-        if name_key(name) not in map(name_key, taken) and _is_time(name, [row[position] for row in survey]):
-            return name.strip()
-    return None
+def settle(paths: Sequence[Path], options: ReadOptions, log: bool) -> tuple[Columns, Account]:
+    """One reading of all the files. Clocks, counters and IDs would only tell a model which row it is looking at."""
+    schema = Schema(
+        where=conditions(options.where), missing=tuple(cell for cell in options.missing if cell != NO_CODES)
+    )
+    asked = (options.forecast,) if options.forecast else options.predict
+    named = [*asked, *options.inputs, *filter(None, [options.group]), *(name for name, _ in schema.where)]
+    found = survey(paths, named, schema)
+    check_rows(found)
+    for name in options.ignore:
+        if not found.sheet.has(name):
+            raise OptionError(
+                f"{paths[0]} has no column {name!r} to ignore. Its columns are {quoted(found.sheet.header)}."
+            )
+    targets, given, ignored = (
+        list(dict.fromkeys(map(found.column, names))) for names in (asked, options.inputs, options.ignore)
+    )
+    free = [column for column in found.columns if column not in (*targets, *given, *ignored)]
+    free = [column for column in free if column.name and column.name not in found.partial]
+    clocks = [column for column in free if roles.is_clock(column)]
+    time, date = roles.time_and_date(clocks) if log else (None, None)
+    group = found.column(options.group) if options.group else _find_group([c for c in free if c not in clocks])
+    schema = replace(schema, time=time, date=date, group=group and group.name, ignored=tuple(c.name for c in ignored))
+    if log:
+        parted = bool(options.group or not options.forecast)
+        check_one_series(found, schema if parted else replace(schema, group=None), free, options.forecast)
+
+    used = [*targets, *(found.column(name) for name in (time, date, schema.group, *dict(schema.where)) if name)]
+    if given:
+        kinds = {
+            c: roles.NUMBER if c.numeric or log else roles.TEXT
+            for c in found.columns
+            if c in given and c not in targets
+        }
+    else:
+        kinds = _roles([column for column in free if column not in used], found, schema, log, options)
+    numbers = [column for column, kind in kinds.items() if kind == roles.NUMBER]
+    texts = [column for column, kind in kinds.items() if kind == roles.TEXT and not log]
+    if "\ufffd" in "".join(column.name for column in numbers + texts):
+        raise DataError(f"{paths[0]} {NOT_UTF8}")
+    left_out = [(c.name, kind) for c, kind in kinds.items() if c not in numbers and c not in texts]
+    left_out += [(column.name, "--ignore") for column in ignored]
+    left_out += [] if given else [(name, "not in every file") for name in sorted(found.partial) if name]
+    schema = _with_marks(schema, found, [*numbers, *(target for target in targets if target.numeric)], options)
+    if options.forecast:
+        numbers, targets = targets + numbers, []
+    account = Account(
+        groups=f"the column {quoted([group.name])}" if group else "",
+        left_out=tuple((f"the column {quoted([name])}", why) for name, why in left_out),
+        remarks=("Numbers have decimal commas.",) * (schema.decimal == ","),
+    )
+    names = (tuple(column.name for column in part) for part in (numbers, texts, targets))
+    return Columns(next(names), next(names), next(names), schema), account
 
 
-def _role(sheet: Sheet, name: str, cells: list[str]) -> str:
-    filled = [cell for cell in cells if not is_missing(cell)]
-    if 2 * len(filled) <= len(cells):
-        return "other"
-    if _is_time(name, filled):
-        return "time"
-    distinct = len(set(filled))
-    if _share_of_numbers(filled) >= 0.5:
-        counts = _ID_NAME.fullmatch(name_key(name)) and all(map(_WHOLE.fullmatch, filled))
-        return "other" if counts and (distinct == len(filled) or _rises(filled)) else "number"
-    if distinct <= min(MOST_CATEGORIES, max(len(filled) // 3, 2)):
-        return "text"
-    if all(map(_WITH_UNIT.fullmatch, filled)):
-        raise DataError(
-            f"{sheet.name}: {quoted([name])} holds values like {quoted(filled[:1])}. Move the unit to the header."
-        )
-    return "other"
+def _roles(columns: list[Column], found: Survey, schema: Schema, log: bool, options: ReadOptions) -> dict[Column, str]:
+    kinds = {
+        column: roles.ID if roles.group_rank(column) is not None else roles.role_of(column, found.sheet.name, log)
+        for column in columns
+    }
+    inputs = [column for column, kind in kinds.items() if kind == roles.NUMBER or (kind == roles.TEXT and not log)]
+    steps = np.diff(times_of(found, schema))
+    newest_first = (steps < 0).sum() > (steps > 0).sum()
+    counters = [column for column in inputs if column.numeric and roles.counts_rows(column, log, newest_first)]
+    # Where nothing else could be an input, an even rise is the quantity that was varied.
+    return kinds | dict.fromkeys(counters if options.forecast or len(counters) < len(inputs) else [], roles.COUNTER)
 
 
-def _is_time(name: str, cells: list[str]) -> bool:
-    if _share_of_numbers(cells) >= 0.5:
-        return bool(_DATE_NAME.fullmatch(name_key(name)) or (_TIME_NAME.fullmatch(name_key(name)) and _rises(cells)))
-    times = Times(name, Numbers(None))
-    examples = cells[:: len(cells) // 8 + 1]
-    return 2 * sum(_reads_as_time(times, cell) for cell in examples) > len(examples)
+def _find_group(columns: list[Column]) -> Optional[Column]:
+    repeating = [column for column in columns if 1 < column.distinct < len(column.filled) > len(column.cells) / 2]
+    ranks = {column: rank for column in repeating if (rank := roles.group_rank(column)) is not None}
+    return min(ranks, key=ranks.__getitem__, default=None)
 
 
-def _reads_as_time(times: Times, cell: str) -> bool:
-    try:
-        times.read(cell)
-    except ValueError as error:
-        return isinstance(error, Ambiguous)
-    return True
-
-
-def _share_of_numbers(cells: list[str]) -> float:
-    examples = [cell for cell in cells[:: len(cells) // 50 + 1] if not is_missing(cell)]
-    return sum(bool(readings(cell)) for cell in examples) / max(len(examples), 1)
-
-
-def _rises(cells: list[str]) -> bool:
-    """Whether the numbers run one way, as a clock's do, but for a few restarts."""
-    steps = np.diff([min(found.values(), key=abs) for found in map(readings, cells) if found])
-    forward, backward = sorted([(steps > 0).sum(), (steps < 0).sum()], reverse=True)
-    return bool(forward and backward <= forward / 10)
+def _with_marks(schema: Schema, found: Survey, columns: list[Column], options: ReadOptions) -> Schema:
+    if options.decimal:
+        return replace(schema, decimal=options.decimal, thousands=True)
+    numbers = Numbers(found.sheet.delimiter if len(found.columns) > 1 else None)
+    numbers.settle([column.filled for column in columns])
+    marks = {mark for mark in ".," for column in columns if column.numeric and mark in "".join(column.filled)}
+    mark = numbers.mark or (numbers.usual if marks == {numbers.usual} else None)
+    return replace(schema, decimal=mark, thousands=bool(mark) and len(marks) > 1)

@@ -1,87 +1,81 @@
-"""A CSV file as data to train on, to evaluate on, or to predict from."""
+"""CSV files as data to train on, to evaluate on, or to predict from."""
 
 import logging
-import re
+import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Optional
+from typing import Optional, Union
 
 import numpy as np
 
 from ffruntime.base import limits
-from ffruntime.data import labels
-from ffruntime.data.csv import windows
-from ffruntime.data.csv.arrays import Table, read_table
-from ffruntime.data.csv.cells import Ambiguous, is_missing, readings
-from ffruntime.data.csv.columns import Columns, choose_columns, time_column
-from ffruntime.data.csv.sheet import Sheet, first_rows, open_sheet
+from ffruntime.data.csv import targets, windows
+from ffruntime.data.csv.arrays import MOST_PROBLEMS, Table, read_table
+from ffruntime.data.csv.codes import find_codes
+from ffruntime.data.csv.columns import NO_CODES, Columns, settle
+from ffruntime.data.csv.sheet import open_sheet, refuse_pipe
+from ffruntime.data.csv.spellings import distinct_names
 from ffruntime.data.disk_array import allocate, chunks, select
+from ffruntime.data.rows import check_log
 from ffruntime.data.samples import Dataset, ReadOptions, Samples
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.task import Task
-from ffruntime.inputs.preprocess import Preprocessing, name_key, one_hot, quoted
+from ffruntime.inputs.preprocess import Preprocessing, category_index, quoted, unknown_category
+from ffruntime.inputs.schema import Schema
 
 WINDOW, HORIZON = 48, 12
 MOST_LEFT_OUT = 0.5
 
-_CLASS_NAME = re.compile(r"(.*[\W_])?(label|class|category|activity|gesture|digit)([\W_]?id)?")
+Paths = Union[Path, Sequence[Path]]
 
 log = logging.getLogger("ffedge")
 
 
-def table_dataset(path: Path, options: ReadOptions) -> Dataset:
+def table_dataset(paths: Paths, options: ReadOptions) -> Dataset:
     if options.input_size:
         raise OptionError("--input-size resizes images. For a log, use --window.")
+    if not (options.forecast or options.predict):
+        with open_sheet(_listed(paths)[0], []) as sheet:
+            fix = "with --predict COLUMN or --forecast COLUMN"
+            raise OptionError(f"Say what to learn from {sheet.name}, {fix}. Its columns are {quoted(sheet.header)}.")
     window = options.window or (WINDOW if options.forecast else 0)
-    targets, columns = _survey(path, options, bool(window))
+    table = read_to_train(paths, options, bool(window))
     if options.forecast:
-        table = read_table(path, replace(columns, numbers=(*targets, *columns.numbers)), options.decimal).oldest_first()
-        task = Task(targets=targets, horizon=options.horizon or HORIZON)
-        names = (*targets, *columns.numbers)
+        task = Task(targets=table.columns.numbers[:1], horizon=options.horizon or HORIZON)
     else:
-        names = (*columns.numbers, *columns.texts)
-        if not names:
-            raise DataError(f"{path} has no columns of numbers to predict {quoted(targets)} from. Add some.")
-        table = read_table(path, replace(columns, texts=(*columns.texts, *targets)), options.decimal).oldest_first()
-        task = _find_task(table, targets, options.task)
-    log.info("Inputs: %s.", quoted(names))
-    categories = tuple((name, _spellings(table.names_in(name))) for name in columns.texts)
-    features = len(names) + sum(len(values) - 1 for _, values in categories)
-    limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --input.")
-    preprocessing = Preprocessing(
-        "series" if window else "table",
-        (1, window or 1, features),
-        "float32",
-        columns=names,
-        rate=windows.sample_rate(table),
-        categories=categories,
-        label_column=None if options.forecast else targets[0],
-    )
+        task, remarks = targets.find_task(table, options.task)
+        table = _remarked(table, remarks + _second_labels(table) * task.classifies)
+        if not task.classifies and NO_CODES not in options.missing:
+            table = _with_codes(table, {name: targets.numbers_in(table, name) for name in task.targets}, bool(window))
+    preprocessing = preprocessing_of(table, window)
+    for name in table.columns.texts:
+        table = _remarked(table, distinct_names(name, table.counts_in(name))[1])
     samples = _samples(table, preprocessing, task)
     if task.classifies and samples.y is not None and len(absent := np.setdiff1d(range(task.outputs), samples.y)):
         fix = f"lasts {window} rows. Use a shorter --window" if window else "is whole. Fill in their cells"
         log.warning("The model cannot learn %s: none of it %s.", quoted(task.labels[i] for i in absent), fix)
-    return Dataset(samples, None, preprocessing, task)
+    groups = "" if samples.groups is None else table.account.groups if table.groups is not None else "files"
+    layout = "a series" if options.forecast else "a labelled log" if window else "a table"
+    return Dataset(samples, None, preprocessing, task, replace(table.account, layout=layout, groups=groups))
 
 
-def table_samples(path: Path, preprocessing: Preprocessing, task: Task) -> Samples:
-    return _samples(_read_for(path, preprocessing, _targets(preprocessing, task)), preprocessing, task)
+def table_samples(paths: Paths, preprocessing: Preprocessing, task: Task) -> Samples:
+    names = (task.targets or (preprocessing.label_column,)) if preprocessing.label_column else ()
+    return _samples(read_for_model(paths, preprocessing, names, bool(task.horizon)), preprocessing, task)
 
 
-def table_inputs(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
+def table_inputs(path: Path, preprocessing: Preprocessing, forecasts: bool) -> Iterator[tuple[str, np.ndarray]]:
     """Each row, each window of a log, or a forecaster's last window. Bad rows are an error after the good ones."""
-    table = _read_for(path, preprocessing, ())
+    table = read_for_model(path, preprocessing, forecasts=forecasts)
     if preprocessing.kind == "table":
         x, problems = _features(table, preprocessing)
         named = ((f"{path}[{row}]", x[row]) for row in range(len(x)))
     else:
-        window, count, problems = preprocessing.shape[1], len(table.values), table.problems
-        if count < window:
-            raise DataError(f"{path} has {count} rows, and the model reads {window} at a time. Give it more.")
-        starts = [*range(0, count - window, window), count - window] if preprocessing.label_column else [count - window]
-        named = ((f"{path}[{start}:{start + window}]", table.values[None, start : start + window]) for start in starts)
+        table, window = windows.with_lost_rows(table) if forecasts else table, preprocessing.shape[1]
+        values, problems = windows.bridged(table)[0] if preprocessing.schema else table.values, table.problems
+        starts = _window_starts(table, window, forecasts)
+        named = ((f"{path}[{start}:{start + window}]", values[None, start : start + window]) for start in starts)
     skipped = 0
     for name, sample in named:
         if np.isnan(sample).any():
@@ -89,74 +83,149 @@ def table_inputs(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str
         else:
             yield name, np.ascontiguousarray(sample)
     if skipped:
-        named_rows = "; ".join(problems[:5]) + "; and more" * (len(problems) > 5)
-        raise DataError(f"{path}, {named_rows}.\n{skipped} sample(s) got no answer: fill in or remove such rows.")
+        rows = [problem.removeprefix(f"{path}, ") for problem in problems]
+        listed = "; ".join(rows[: MOST_PROBLEMS - 1]) + "; and more" * (len(rows) >= MOST_PROBLEMS)
+        raise DataError(f"{path}, {listed}.\n{skipped} sample(s) got no answer: fill in or remove such rows.")
 
 
-def _open(path: Path, columns: Sequence[str]) -> AbstractContextManager[Sheet]:
-    if path.is_fifo():
-        raise DataError(f"{path} is a pipe, and a table is read more than once. Save it to a file first.")
-    return open_sheet(path, columns)
-
-
-def _survey(path: Path, options: ReadOptions, windowed: bool) -> tuple[tuple[str, ...], Columns]:
-    """The targets as the header spells them, and the columns to predict them from."""
-    wanted = (options.forecast,) if options.forecast else options.predict
-    with _open(path, [*wanted, *options.inputs]) as sheet:
-        if not wanted:
-            raise OptionError(f"Say what to learn from {path}, with --predict COLUMN or --forecast COLUMN.")
-        targets, given = (
-            [sheet.header[sheet.position(n)].strip() for n in names] for names in (wanted, options.inputs)
+def read_to_train(paths: Paths, options: ReadOptions, windowed: bool = True) -> Table:
+    """Settle one schema over the files, and read them by it."""
+    columns, account = settle(_listed(paths), options, windowed)
+    if not columns.numbers and not columns.texts:
+        reasons = "".join(f" Left out {what}: {why}." for what, why in account.left_out[:5])
+        raise DataError(
+            f"{_listed(paths)[0]} has no columns of numbers to learn from.{reasons} Add some, or use --input."
         )
-        survey = first_rows(path, [*wanted, *options.inputs])
-        if not survey:
-            read_table(path, Columns((), tuple(targets)))
-            raise DataError(
-                f"No row of {path} has the {len(sheet.header)} cells of its header. Quote cells with commas."
-            )
-        columns = choose_columns(sheet, survey, targets, given, texts=not windowed)
-    return tuple(dict.fromkeys(targets)), columns if windowed else replace(columns, time=None)
+    table = replace(read_table(_listed(paths), columns, windowed, options.decimal), account=account)
+    if NO_CODES not in options.missing:
+        table = _with_codes(table, dict(zip(columns.numbers, table.values.T)), windowed)
+    if windowed:
+        table = table.in_order().paced()
+    schema = replace(table.columns.schema, day_first=table.day_first, pace=table.pace)
+    return replace(table, columns=replace(columns, schema=schema))
 
 
-def _read_for(path: Path, preprocessing: Preprocessing, targets: tuple[str, ...]) -> Table:
-    """The columns that a model reads, and its targets if the file has them."""
+def read_for_model(
+    paths: Paths, preprocessing: Preprocessing, names: tuple[str, ...] = (), forecasts: bool = False
+) -> Table:
+    """The columns that a model reads, and the targets with these `names` if the files have them."""
+    paths, schema, windowed = _listed(paths), preprocessing.schema, preprocessing.kind == "series"
     if not preprocessing.columns:
-        raise DataError(f"This model was not trained on a CSV, so it cannot read {path}. Pass data of its own kind.")
-    texts = [name for name, _ in preprocessing.categories]
-    with _open(path, preprocessing.columns) as sheet:
-        if any(map(sheet.has, targets)):
-            texts += targets
-        time = None
-        if preprocessing.kind == "series":
-            survey = first_rows(path, preprocessing.columns)
-            time = time_column(sheet, survey, [*preprocessing.columns, *texts])
+        raise DataError(
+            f"This model was not trained on a CSV, so it cannot read {paths[0]}. Pass data of its own kind."
+        )
+    for path in paths:
+        refuse_pipe(path)
+    with open_sheet(paths[0], preprocessing.columns) as sheet:
+        names = names if any(map(sheet.has, names)) else ()
+    for path in paths[: None if forecasts else 1] if schema and windowed else ():
+        check_log(path, preprocessing.columns, schema, forecasts)
+    texts = tuple(name for name, _ in preprocessing.categories)
     numbers = tuple(name for name in preprocessing.columns if name not in texts)
-    return read_table(path, Columns(numbers, tuple(texts), time)).oldest_first()
+    table = read_table(paths, Columns(numbers, texts, names, schema or Schema()), windowed)
+    if not windowed:
+        return table
+    table = table.in_order().paced() if schema else table.in_order()
+    rate = windows.sample_rate(table) if schema else None
+    if rate and preprocessing.rate and not 1 / 1.25 < rate / preprocessing.rate < 1.25:
+        message = "%s has a row every %.3g s, and the model was trained on one every %.3g s. Expect worse answers."
+        log.warning(message, table.name, 1 / rate, 1 / preprocessing.rate)
+    return table
 
 
-def _targets(preprocessing: Preprocessing, task: Task) -> tuple[str, ...]:
-    """The columns that hold `y`. A forecaster's is one of its inputs."""
-    return (task.targets or (preprocessing.label_column,)) if preprocessing.label_column else ()
+def preprocessing_of(table: Table, window: int) -> Preprocessing:
+    """With no `window`, a sample is one row."""
+    columns = table.columns
+    categories = tuple((name, distinct_names(name, table.counts_in(name))[0]) for name in columns.texts)
+    features = len(columns.numbers) + sum(len(values) for _, values in categories)
+    limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --input.")
+    return Preprocessing(
+        "series" if window else "table",
+        (1, window or 1, features),
+        "float32",
+        columns=(*columns.numbers, *columns.texts),
+        rate=windows.sample_rate(table),
+        categories=categories,
+        label_column=next(iter(columns.targets), None),
+        schema=columns.schema,
+    )
+
+
+def _listed(paths: Paths) -> Sequence[Path]:
+    return [paths] if isinstance(paths, Path) else paths
+
+
+def _remarked(table: Table, remarks: list[str]) -> Table:
+    return replace(table, account=replace(table.account, remarks=(*table.account.remarks, *remarks)))
+
+
+def _with_codes(table: Table, columns: dict[str, np.ndarray], windowed: bool) -> Table:
+    """Find each column's error codes, and blank them."""
+    schema, remarks, problems = table.columns.schema, [], []
+    for name, column in columns.items():
+        codes = find_codes(column, windowed)
+        for code in codes:
+            rows = np.flatnonzero(column == column.dtype.type(code))
+            problems.append(f"{table.place(rows[0])}: {quoted([name])} is {code:g}, an error code")
+            column[rows] = np.nan
+            schema = replace(schema, codes=(*schema.codes, (name, code)))
+        if codes:
+            listed = ", ".join(f"{code:g} ({count} rows)" for code, count in codes.items())
+            remarks.append(f"In {quoted([name])}, took these error codes as missing values: {listed}.")
+    remarks += [f"If they are readings, pass --missing {NO_CODES}."] * bool(remarks)
+    problems = [*table.problems, *problems][:MOST_PROBLEMS]
+    return _remarked(replace(table, columns=replace(table.columns, schema=schema), problems=problems), remarks)
+
+
+def _second_labels(table: Table) -> list[str]:
+    """A flag or two among measurements may be what someone noted afterwards, which no device will know."""
+    columns = zip(table.columns.numbers, table.values.T)
+    flags = [name for name, column in columns if np.isin(column, (0, 1)).all() and column.min() < column.max()]
+    return [
+        f"The input {quoted([name])} is only 0 or 1. If it is a second label, pass --ignore {shlex.quote(name)}."
+        for name in (flags if len(flags) <= min(2, len(table.columns.numbers) // 2) else [])
+    ]
+
+
+def _window_starts(table: Table, window: int, forecasts: bool) -> list[int]:
+    """Windows that cover each stretch of a log, or the last one of each series."""
+    count, breaks = len(table.lines), windows.breaks(table)
+    if count < window:
+        raise DataError(f"{table.name} has {count} rows, and the model reads {window} at a time. Give it more.")
+    firsts = np.flatnonzero(breaks).tolist()
+    stretches = list(zip(firsts, [*firsts[1:], count]))
+    if forecasts:
+        ends = {*np.flatnonzero(table.starts).tolist(), count}
+        stretches = [(first, end) for first, end in stretches if end in ends]
+    short = [(first, end) for first, end in stretches if end - first < window]
+    if short:
+        first, end = short[-1]
+        cause = f"{table.place(first)}: jumps in time leave {end - first} rows here, and the model reads {window}"
+        if len(short) == len(stretches):
+            raise DataError(f"{cause}. Give it more.")
+        log.warning("%s. %d such stretch(es) got no answer.", cause, len(short))
+    whole = [(first, end - window) for first, end in stretches if end - first >= window]
+    return [start for first, last in whole for start in (*range(last if forecasts else first, last, window), last)]
 
 
 def _samples(table: Table, preprocessing: Preprocessing, task: Task) -> Samples:
     if task.horizon:
         return windows.forecast_windows(table, preprocessing.shape[1], task.horizon)
-    targets = _targets(preprocessing, task)
-    y, labelled = None, np.ones(len(table.lines), bool)
-    if targets and targets[0] in table.texts and not all(map(is_missing, table.names_in(targets[0]))):
-        y, labelled = _read_y(table, targets, task)
+    y, labelled = targets.read_y(table, task)
     if preprocessing.kind == "series":
         return windows.labelled_windows(table, preprocessing.shape[1], y, labelled)
     x, problems = _features(table, preprocessing)
+    groups: Optional[np.ndarray] = table.files if table.groups is None and len(table.paths) > 1 else table.groups
     kept = labelled & np.concatenate([~np.isnan(x[part]).any(axis=(1, 2, 3)) for part in chunks(x)])
     if kept.all():
-        return Samples(x, y)
-    cause = problems[0] if problems else f"line {table.lines[~kept][0]}: {quoted(targets)} has no usable value"
+        return Samples(x, y, groups)
+    unlabelled = f"{table.place(int(np.argmin(kept)))}: {quoted(table.columns.targets)} has no usable value"
+    cause = problems[0] if problems else unlabelled
     if kept.mean() < MOST_LEFT_OUT:
-        raise DataError(f"{table.path}, {cause}. Most rows have such a fault: fill them in, or remove the column.")
-    log.warning("Left out %d row(s) of %s, such as %s.", (~kept).sum(), table.path, cause)
-    return Samples(select(x, np.flatnonzero(kept)), None if y is None else y[kept])
+        raise DataError(f"{cause}. Most rows have such a fault: fill them in, or leave the column out.")
+    log.warning("Left out %d row(s), such as %s.", (~kept).sum(), cause)
+    y, groups = (None if array is None else array[kept] for array in (y, groups))
+    return Samples(select(x, np.flatnonzero(kept)), y, groups)
 
 
 def _features(table: Table, preprocessing: Preprocessing) -> tuple[np.ndarray, list[str]]:
@@ -168,71 +237,11 @@ def _features(table: Table, preprocessing: Preprocessing) -> tuple[np.ndarray, l
     x[:, :filled] = table.values
     for name, categories in preprocessing.categories:
         text = table.texts[name]
-        flags = np.full((len(text.cells), len(categories)), np.nan, np.float32)
-        for code, cell in enumerate(text.cells):
-            try:
-                flags[code] = one_hot(name, cell, categories)
-            except DataError as error:
-                problems.append(f"line {table.lines[text.codes == code][0]}: {str(error).rstrip('.')}")
-        x[:, filled : filled + len(categories)] = flags[text.codes]
+        indices = np.array([category_index(cell, categories) for cell in text.cells])[text.codes]
+        for part in chunks(x):
+            flags = indices[part, None] == np.arange(len(categories))
+            x[part, filled : filled + len(categories)] = np.where(indices[part, None] < 0, np.nan, flags)
+        for row in np.flatnonzero(indices < 0)[:MOST_PROBLEMS]:
+            problems.append(f"{table.place(row)}: {unknown_category(name, text.cells[text.codes[row]], categories)}")
         filled += len(categories)
     return x[:, None, None], problems
-
-
-def _find_task(table: Table, targets: tuple[str, ...], kind: Optional[str]) -> Task:
-    """A column is classes if it is text, has a few whole numbers, or has whole numbers and a name like `label`."""
-    for name in targets:
-        text = table.texts[name]
-        cells = [cell for cell in table.names_in(name) if not is_missing(cell)]
-        if not cells:
-            raise DataError(f"The column {quoted([name])} of {table.path} is empty. Fill it in.")
-        values = _as_numbers(table, name)
-        figures = np.isfinite(values).sum()
-        if figures < len(cells) and (kind == "classes" or figures <= (0 if kind else labels.FEW_CLASSES)):
-            if len(targets) > 1 or kind == "numbers":
-                raise DataError(f"{quoted([name])} holds text, so it is classes. Give it to --predict alone.")
-            return labels.classes(_spellings(cells))
-    if len(targets) > 1 or kind == "numbers":
-        return Task(targets=targets)
-    y = values[text.codes][np.isfinite(values)[text.codes]]
-    named_so = _CLASS_NAME.fullmatch(name_key(name)) and not (y % 1).any()
-    task = labels.find_task(y, kind="classes" if named_so else kind)
-    if task.classifies and not named_so and not kind and task.outputs > 2:
-        log.warning("Took %s as %d classes. If it is a quantity, pass --task numbers.", quoted([name]), task.outputs)
-    return task if task.classifies else Task(targets=targets)
-
-
-def _read_y(table: Table, targets: tuple[str, ...], task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """`y` for every row, and which rows have one."""
-    if not task.classifies:
-        y = np.stack([_as_numbers(table, name)[table.texts[name].codes] for name in targets], axis=1)
-        return y.astype(np.float32), np.isfinite(y).all(axis=1)
-    text = table.texts[targets[0]]
-    names = set(table.names_in(targets[0]))
-    present = np.array([cell in names and not is_missing(cell) for cell in text.cells])
-    by_number = all(map(readings, task.labels)) and np.isfinite(values := _as_numbers(table, targets[0])[present]).all()
-    indices = np.full(len(text.cells), -1)
-    indices[present] = labels.encode(values if by_number else np.array(text.cells)[present], task)
-    return indices[text.codes], present[text.codes]
-
-
-def _as_numbers(table: Table, name: str) -> np.ndarray:
-    """The value of each distinct cell of a text column, or NaN."""
-    text = table.texts[name]
-    for cell in text.cells:
-        table.numbers.learn(cell)
-    values = np.full(len(text.cells), np.nan)
-    for code, cell in enumerate(text.cells):
-        try:
-            values[code] = table.numbers.read(cell)
-        except Ambiguous as error:
-            raise DataError(f"{table.path}, line {table.lines[text.codes == code][0]}: {name!r} {error}.") from None
-        except ValueError:
-            continue
-    return values
-
-
-def _spellings(cells: list[str]) -> tuple[str, ...]:
-    """The distinct names, whatever their letter case, each as it first appears."""
-    first = {name_key(cell): cell for cell in reversed(cells)}
-    return tuple(first[key] for key in sorted(first, key=labels.natural_order))
