@@ -37,8 +37,10 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
     metavar="PRESET|SPEC|FILE",
     help="A preset; layers such as 16p,32p,32x4,d128; a trained network as .onnx; or a checkpoint to go on from.",
 )
-@click.option("--mean", metavar="M[,M,M]", help="ONNX: what its training subtracted from pixels in 0-1.")
-@click.option("--deviation", metavar="D[,D,D]", help="ONNX: what it then divided them by.")
+@click.option(
+    "--mean", metavar="M[,M,M]", help="ONNX: what its training subtracted from pixels in 0-1, or from sensor values."
+)
+@click.option("--deviation", "--std", metavar="D[,D,D]", help="ONNX: what it then divided those pixels or values by.")
 @click.option("--rule", help="energy (the default), hinton, group, mfan or backprop.")
 @click.option("--chunk", type=int, metavar="1|2", help="How many layers a gradient spans.")
 @click.option("--epochs", type=int)

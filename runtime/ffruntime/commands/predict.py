@@ -3,15 +3,25 @@
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import click
 
 from ffruntime.base.console import Command, harmless, json_option, message_of, print_json, show_label, show_values
-from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option, threads_option
+from ffruntime.commands import (
+    bundle_argument,
+    depth_option,
+    engine_option,
+    mode_option,
+    state_option,
+    threads_option,
+    where_option,
+)
 from ffruntime.data import read_inputs
 from ffruntime.errors import FFError
+from ffruntime.inputs.schema import with_where
 from ffruntime.model import Model, Result
 
 
@@ -22,20 +32,27 @@ from ffruntime.model import Model, Result
 @engine_option
 @threads_option
 @state_option
+@depth_option
+@where_option
 @click.option(
     "--min-confidence", type=click.FloatRange(0, 1), default=0.0, metavar="P", help="Below it, give no label."
 )
 @json_option
-def command(bundle: Path, inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def command(
+    bundle: Path, inputs: tuple[str, ...], depth: Optional[int], where: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
     """Answer for each sample in INPUTS: images, WAV, .npy, .npz or CSV files, or folders.
 
     With no INPUTS, or with -, read paths from stdin and answer each at once. A bad file gives an error line and the
     rest go on; the status is then 1.
     """
     model, failed = Model(bundle, **options), False
+    preprocessing = model.preprocessing.at_depth(depth)
+    if where:
+        preprocessing = replace(preprocessing, schema=with_where(preprocessing.schema, where))
     for path in _paths(inputs or ("-",)):
         try:
-            for name, sample in read_inputs(Path(path), model.preprocessing):
+            for name, sample in read_inputs(Path(path), preprocessing):
                 _print_result(name, model.predict(sample), as_json)
         except BrokenPipeError:
             raise

@@ -11,7 +11,14 @@ import numpy as np
 
 from ffruntime.base.console import Command, Quantity, harmless, json_option, print_json, show_label, show_values
 from ffruntime.bundle.manifest import read_manifest
-from ffruntime.commands import bundle_argument, engine_option, mode_option, new_state_option, warn_if_absent
+from ffruntime.commands import (
+    bundle_argument,
+    engine_option,
+    mode_option,
+    new_state_option,
+    warn_if_absent,
+    where_option,
+)
 from ffruntime.errors import OptionError
 from ffruntime.forecast.forecaster import SAVE_EVERY, Forecaster
 from ffruntime.forecast.online import UPDATES
@@ -22,10 +29,10 @@ from ffruntime.model import Model
 
 SECONDS = Quantity({"ms": 1e-3, "s": 1, "min": 60, "h": 3600})
 OPTIONS = {
-    "forecasts": ("time", "update", "save_every"),
+    "forecasts": ("time", "where", "update", "save_every"),
     "classifies sound": ("hop", "smoothing", "rate", "engine", "min_confidence"),
-    "reads windows of rows": ("time", "engine", "min_confidence"),
-    "reads single rows": ("engine", "min_confidence"),
+    "reads windows of rows": ("time", "where", "engine", "min_confidence"),
+    "reads single rows": ("where", "engine", "min_confidence"),
 }
 
 Line = tuple[dict[str, Any], str]  # as JSON, and as text
@@ -34,7 +41,8 @@ Line = tuple[dict[str, Any], str]  # as JSON, and as text
 @click.command("stream", cls=Command)
 @bundle_argument
 @click.argument("source", metavar="FILE|-")
-@click.option("--time", metavar="COLUMN", help="A gap or a backward jump in this column restarts the window.")
+@click.option("--time", metavar="COLUMN", help="The column of times, if it is not that of training.")
+@where_option
 @click.option("--update", type=click.Choice(list(UPDATES)), help="How a forecaster learns.  [default: kalman]")
 @click.option("--save-every", type=SECONDS, metavar="TIME", help=f"How often it saves.  [default: {SAVE_EVERY:g}s]")
 @click.option("--hop", type=SECONDS, metavar="TIME", help="Sound: from one window to the next, such as 125ms.")
@@ -57,14 +65,15 @@ def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json
     kind = "forecasts" if manifest.task.horizon else kinds.get(manifest.preprocessing.kind)
     if kind is None:
         raise OptionError("This model reads neither CSV rows nor sound. Pipe paths into `ffrun predict BUNDLE -`.")
-    options = {name: value for name, value in options.items() if value is not None}
+    options = {name: value for name, value in options.items() if value not in (None, ())}
     for name in set(options) - set(OPTIONS[kind]):
         raise OptionError(f"This model {kind}, so --{name.replace('_', '-')} does not apply. Leave it out.")
-    time, piped = options.pop("time", None), source == "-"
+    piped = source == "-"
+    rows: dict[str, Any] = {name: options.pop(name) for name in ("time", "where") if name in options}
     if kind == "forecasts":
         with Forecaster(bundle, state, **options) as forecaster:
             try:
-                _print(_forecasts(forecaster, sys.stdin if piped else Path(source), time), as_json)
+                _print(_forecasts(forecaster, sys.stdin if piped else Path(source), rows), as_json)
             finally:
                 _summarize(forecaster.rmse())
         return
@@ -75,18 +84,18 @@ def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json
     if kind == "classifies sound":
         _print(_sounds(model, sys.stdin.buffer if piped else Path(source), options), as_json)
     else:
-        _print(_predictions(model, sys.stdin if piped else Path(source), time), as_json)
+        _print(_predictions(model, sys.stdin if piped else Path(source), rows), as_json)
 
 
-def _forecasts(forecaster: Forecaster, source: Any, time: Optional[str]) -> Iterable[Line]:
-    for line, forecast in forecaster.follow(source, time):
+def _forecasts(forecaster: Forecaster, source: Any, rows: dict[str, Any]) -> Iterable[Line]:
+    for line, forecast in forecaster.follow(source, **rows):
         values = None if forecast.values is None else forecast.values.tolist()
         fields = {"line": line, "forecast": values, "source": forecast.source, "problem": forecast.problem}
         yield fields, f"{line}\t{show_values(values)}\t{forecast.source}" if values else f"{line}\tnull"
 
 
-def _predictions(model: Model, source: Any, time: Optional[str]) -> Iterable[Line]:
-    for line, result, problem in predict_rows(model, source, time):
+def _predictions(model: Model, source: Any, rows: dict[str, Any]) -> Iterable[Line]:
+    for line, result, problem in predict_rows(model, source, **rows):
         fields: dict[str, Any]
         if result is None:
             fields, text = {"label" if model.labels else "value": None}, "null"

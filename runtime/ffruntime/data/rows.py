@@ -11,7 +11,7 @@ from typing import NamedTuple, Optional, TextIO, Union
 import numpy as np
 
 from ffruntime.data.csv import roles
-from ffruntime.data.csv.cells import Ambiguous
+from ffruntime.data.csv.cells import Ambiguous, codes_in
 from ffruntime.data.csv.series import check_one_series
 from ffruntime.data.csv.sheet import Sheet, is_total, look_ahead, open_sheet
 from ffruntime.data.csv.survey import check_rows, survey
@@ -49,8 +49,7 @@ class RowReader:
         self.time_positions = [sheet.position(name) for name in (schema.date, schema.time) if name]
         self.group_position = sheet.position(schema.group) if schema.group and sheet.has(schema.group) else None
         self.missing = set(map(name_key, schema.missing))
-        given = sheet.numbers.all_of(schema.missing)
-        self.codes = [(*schema.codes_of(column), *given) for column in columns]
+        self.codes = [codes_in(schema, column) for column in columns]
         first = list(islice(look_ahead(sheet), min(SURVEYED_ROWS, SURVEYED_CELLS // len(sheet.header))))
         sheet.numbers.settle([[cells[position] for cells in first] for position in self.positions])
         self.times = Times(schema.time, sheet.numbers, schema.day_first) if schema.time else None
@@ -120,9 +119,9 @@ def warn_if_untimed(sheet: Sheet, schema: Schema) -> None:
         log.warning("%s has no column %r, so its rows are taken to be in order, with no gaps.", sheet.name, schema.time)
 
 
-def check_log(path: Path, columns: Sequence[str], schema: Schema, forecasts: bool) -> None:
+def check_log(path: Path, columns: Sequence[str], schema: Schema, forecasts: bool, time: Optional[str] = None) -> None:
     """Refuse a file that has several series where training had one, or no row that the model is for."""
-    found = survey([path], columns, schema)
+    found = survey([path], [*columns, time] if time else columns, _timed(schema, time))
     if found.sheet.passed_over:
         check_rows(found)
     find_time(found.sheet, columns)
@@ -133,6 +132,10 @@ def check_log(path: Path, columns: Sequence[str], schema: Schema, forecasts: boo
         check_one_series(found, found.sheet.schema, spare, columns[0])
 
 
+def _timed(schema: Schema, time: Optional[str]) -> Schema:
+    return replace(schema, time=time, date=None) if time and name_key(time) != name_key(schema.time or "") else schema
+
+
 def read_rows(
     source: Union[Path, TextIO], columns: Sequence[str], time: Optional[str] = None, schema: Optional[Schema] = None
 ) -> Iterator[Row]:
@@ -141,10 +144,7 @@ def read_rows(
     With a model's `schema`, the file is read as in training, and `time` need not be given. Once one row has been read
     whole, nothing in the text ends the loop, unless time runs backwards from the start.
     """
-    reading = schema or Schema()
-    if time and name_key(time) != name_key(reading.time or ""):
-        reading = replace(reading, time=time, date=None)
-    with open_sheet(source, [*columns, time] if time else columns, reading) as sheet:
+    with open_sheet(source, [*columns, time] if time else columns, _timed(schema or Schema(), time)) as sheet:
         if schema:
             find_time(sheet, columns)
             if not sheet.path:

@@ -84,9 +84,6 @@ class ReadOptions:
             given = getattr(self, name)
             several = () if given is None else [given] if np.isscalar(given) else given
             object.__setattr__(self, name, tuple(map(str, several)))
-        for condition in self.where:
-            if "=" not in condition:
-                raise OptionError(f"--where cannot be {condition!r}. Write COLUMN=VALUE, such as unit=kWh.")
         for name, choices in ("resize", ("crop", "squash")), ("task", ("classes", "numbers")), ("decimal", (".", ",")):
             if getattr(self, name) not in (None, *choices):
                 raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {choices[0]!r} or {choices[1]!r}.")

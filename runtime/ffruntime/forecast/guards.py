@@ -1,22 +1,28 @@
 """Telling a glitch from a change, in a column's values and in the rows' times."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Optional
+from typing import NamedTuple, Optional
+
+from ffruntime.data.csv.times import elapsed
+from ffruntime.inputs.schema import Pace, looks_like_code
 
 LONGEST_SPIKE = 3  # rows. One more at the same place is a new level,
 MOST_DOUBT = 12  # and so many more wild values than tame ones are a new scale.
 RANGE_MEMORY = 5000  # rows, for the range to shrink back to that of training
-STEPS_KEPT, FEWEST_STEPS = 32, 3
+PEAK_SPREAD = 3  # times as high or as low as the one before, and it is still the same kind of peak
+STEPS_KEPT, FEWEST_STEPS, RARE = 32, 3, 12
 
-SPIKE, NEW_LEVEL, NEW_SCALE = "is a spike", "has moved to a new level", "has a new scale"
+SPIKE, CODE, NEW_LEVEL, NEW_SCALE = "is a spike", "is an error code", "has moved to a new level", "has a new scale"
 
 
 @dataclass
 class Range:
     """A value is wild if it lies further outside the column's range than that is wide. Values are standardised.
 
-    A lasting jump goes into `level`, which the model never sees, so all that it has learned stays true.
+    A lasting jump goes into `level`, which the model never sees, so all that it has learned stays true. A wild
+    value that is like an earlier spike is a peak that recurs, and so a reading.
     """
 
     usual: tuple[float, float]
@@ -27,21 +33,39 @@ class Range:
     former: float = 0.0  # the level before, so that going back and forth adds up no error
     wild: tuple[float, ...] = ()  # the latest values, while they are wild
     doubt: int = 0
+    spikes: tuple[tuple[int, float], ...] = ()  # the row of each recent one, and its height
 
-    def check(self, value: float, expected: float, first: bool) -> Optional[str]:
-        """What is remarkable about the value. Unless it is a SPIKE, it becomes `last`. A first value is none."""
-        margin, remark = max(self.high - self.low, 1.0), None
-        if not self.low - margin <= value - self.level <= self.high + margin:
+    def check(self, cell: float, value: float, expected: float, first: bool, row: int) -> Optional[str]:
+        """What is remarkable about the value. Unless it is a SPIKE or a CODE, it becomes `last`.
+
+        A first value is neither. `cell` is the value in the column's units.
+        """
+        margin, remark, level = max(self.high - self.low, 1.0), None, self.level
+        wild = not self.low - margin <= value - level <= self.high + margin
+        if wild and (first or looks_like_code(cell) or not self._recurs(value, row)):
             remark = self._judge(value, expected, margin, first)
             if remark is SPIKE:
-                return remark
+                return CODE if looks_like_code(cell) else SPIKE
+            if remark is NEW_LEVEL and not self.level:  # the level that it has left was a long peak
+                self._remember([level], row)
         elif self.doubt:
             self.doubt -= 1
+            self._remember(map(self._height, self.wild), row)
         self.last = value = value - self.level
         self.low = min(value, self.low + (self.usual[0] - self.low) / RANGE_MEMORY)
         self.high = max(value, self.high + (self.usual[1] - self.high) / RANGE_MEMORY)
         self.wild = ()
         return remark
+
+    def _height(self, value: float) -> float:
+        return value - self.level - (self.low + self.high) / 2
+
+    def _remember(self, heights: Iterable[float], row: int) -> None:
+        self.spikes = (*self.spikes, *((row, height) for height in heights))[-MOST_DOUBT:]
+
+    def _recurs(self, value: float, row: int) -> bool:
+        recent = [height for then, height in self.spikes if row - then < RANGE_MEMORY]
+        return any(1 / PEAK_SPREAD < height / self._height(value) < PEAK_SPREAD for height in recent)
 
     def _judge(self, value: float, expected: float, margin: float, first: bool) -> str:
         self.wild, self.doubt = (*self.wild[-LONGEST_SPIKE:], value), self.doubt + 1
@@ -57,23 +81,40 @@ class Range:
         return NEW_LEVEL
 
 
+class Jump(NamedTuple):
+    """`rows` is how far on a row lies from the one before: 0 if it was sent twice, None if a window cannot go on."""
+
+    reason: str
+    rows: Optional[int] = None
+
+
 @dataclass
 class Clock:
-    """A gap is a step well beyond the recent ones, so that jitter and bursts, once seen, are none."""
+    """Goes by the pace of training while the stream keeps it. Otherwise a gap is a step well beyond the recent ones,
+    so that jitter and bursts, once seen, are none."""
 
     time: Optional[float] = None
     steps: tuple[float, ...] = ()
 
-    def check(self, time: Optional[float]) -> Optional[str]:
-        """Why the window cannot go on, if it cannot. A row with no time is taken to be on time."""
+    def check(self, time: Optional[float], trained: Optional[Pace] = None) -> Optional[Jump]:
+        """What is amiss with a row's time. A row with none is taken to be on time."""
         before, self.time = self.time, time if time is None or math.isfinite(time) else None
-        if self.time is None or before is None or self.time == before:
+        if self.time is None or before is None:
             return None
-        step = self.time - before
+        step, seen = elapsed(before, self.time), len(self.steps)
+        pace = Pace.of(sorted(self.steps), RARE, coarse=True) if seen >= FEWEST_STEPS else trained
+        if trained and pace and trained.matches(pace):
+            pace = trained
+        if step == 0:
+            return Jump("it has the time of the row before, and is left out", 0) if pace and not pace.coarse else None
         if step < 0:
-            return f"time went back by {-step:g} s"
-        steps, self.steps = sorted(self.steps), (*self.steps[1 - STEPS_KEPT :], step)
-        if len(steps) < FEWEST_STEPS:
-            return None
-        usual, long = steps[len(steps) // 2], steps[-1 - max(len(steps) // 12, 1)]
-        return f"time jumped by {step:g} s" if step > 1.75 * long + 2 * (long - usual) else None
+            jitter = trained and pace is trained and step > -trained.usual / 2
+            return None if jitter else Jump(f"time went back by {-step:g} s, so the window restarts")
+        self.steps = (*self.steps[1 - STEPS_KEPT :], step)
+        if pace and step > pace.limit:
+            if pace is trained and step <= pace.gap:
+                return Jump(f"time jumped by {step:g} s, so rows are missing", round(step / pace.usual))
+            return Jump(f"time jumped by {step:g} s, so the window restarts")
+        if trained and pace and pace is not trained and seen == STEPS_KEPT // 2:
+            return Jump(f"rows come {pace.usual:g} s apart, and in training {trained.usual:g} s", 1)
+        return None

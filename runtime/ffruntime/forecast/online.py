@@ -1,6 +1,7 @@
 """A forecaster in memory: a row goes in, a forecast comes out, and it learns from values that have arrived."""
 
 import math
+from collections import deque
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -10,19 +11,21 @@ from typing import Any, NamedTuple, Optional, Union
 
 import numpy as np
 
-from ffruntime.data.csv.cells import LARGEST
+from ffruntime.data.csv.cells import LARGEST, codes_in
 from ffruntime.data.csv.times import seconds_of
 from ffruntime.errors import DataError, OptionError
 from ffruntime.forecast.gradient import SEGMENTS, Gradient
-from ffruntime.forecast.guards import LONGEST_SPIKE, NEW_SCALE, SPIKE, Clock, Range
+from ffruntime.forecast.guards import CODE, LONGEST_SPIKE, NEW_SCALE, SPIKE, Clock, Range
 from ffruntime.forecast.kalman import push
 from ffruntime.forecast.layers import Layers
 from ffruntime.forecast.mixture import Mixture
 from ffruntime.graph.network import Network
 from ffruntime.inputs.preprocess import quoted
+from ffruntime.inputs.schema import Schema, is_code
 
 UPDATES: dict[str, Union[type[Mixture], type[Gradient]]] = {"kalman": Mixture, "paper": Gradient}
 MISSING = "is missing"
+SKIPPED = (MISSING, CODE, SPIKE)
 LEAST_ERROR, ABSURD_ERROR = 1e-12, 1e4  # squared, in standard deviations
 
 
@@ -67,6 +70,9 @@ class Online:
         self._kept = 1 - self._rates
         self._due = self._forecasts.reshape(-1, len(self.names))[:: self.horizon + 1]  # what each said of this row
         self._squares, self._scored = np.zeros(len(self.names)), 0
+        self._levels: deque[float] = deque(maxlen=self.horizon)  # the target's at each forecast, newest first
+        schema = self.preprocessing.schema or Schema()
+        self._pace, self._codes = schema.pace, [codes_in(schema, column) for column in self.columns]
         self.arrays = {"history": self._history, "forecasts": self._forecasts, "errors": self._errors}
         self.arrays |= self.learner.arrays
 
@@ -74,52 +80,30 @@ class Online:
         """Learn from a row, and forecast the rows after it.
 
         `row` is a number, a number for each of `columns`, or a mapping by their names. None and NaN are missing
-        values. `time` is seconds or a datetime, and need only be given if a gap should restart the window.
+        values. `time` is seconds or a datetime, and need only be given if gaps and repeats should be heeded.
         """
-        cells, time, progress, problems = self._cells(row), _seconds(time), self.progress, []
-        progress.rows += 1
-        if jump := progress.clock.check(time):
-            problems.append(f"{jump}, so the window restarts")
-            self.restart()
-        values, arrived = self._clean(cells, problems)
-        due = min(progress.filled - self.window + 1, self.horizon)
-        progress.missed = 0 if arrived else progress.missed + 1
-        progress.unbroken = progress.unbroken + 1 if arrived else 0
-        if progress.filled and progress.missed > max(self.horizon, LONGEST_SPIKE):
-            problems.append("the window restarts")
-            self.restart()
-        if arrived or progress.filled:
-            progress.filled += 1
-            self._history[:-1] = self._history[1:]
-            self._history[-1] = values
-        if arrived and due > 0:
-            self._score(values[0], due)
-            self.learner.learn(self._history, progress.unbroken, due)
-        problem = "; ".join(problems) or None
-        return Forecast(*self._forecast(), problem) if progress.filled >= self.window else Forecast(None, None, problem)
-
-    def _preview(self, row: Any, time: Optional[float]) -> Forecast:
-        """What `step` would give, with nothing learned. A timely row moves the clock, so that it leaves no gap."""
-        kept = [(array, array.copy()) for array in (*self.arrays.values(), self._squares)]
-        progress, scored = deepcopy(self.progress), self._scored
-        forecast = Online.step(self, row, time)
-        if time is not None and not deepcopy(progress.clock).check(time):
-            progress.clock = self.progress.clock
-        self.progress, self._scored = progress, scored
-        for array, before in kept:
-            array[...] = before
-        return forecast
+        cells, time, problems = self._cells(row), _seconds(time), []
+        self.progress.rows += 1
+        if jump := self.progress.clock.check(time, self._pace):
+            problems.append(jump.reason)
+            if jump.rows == 0:
+                return self._latest(problems)
+            if jump.rows is None:
+                self._empty_window()
+            for _ in range(1, jump.rows or 1):
+                self._advance(self._cells(None), [])
+        return self._advance(cells, problems)
 
     def restart(self) -> None:
         """Empty the window, since the next row does not follow the last. What has been learned stays."""
-        self.progress.filled = self.progress.unbroken = 0
+        self._empty_window()
 
     def candidates(self) -> dict[str, np.ndarray]:
         """The latest forecast, and each one that was weighed for it, in the column's units."""
         return dict(zip(self.names, self._in_units(self._forecasts[0].T)))
 
     def rmse(self) -> dict[str, float]:
-        """The error of each since this object was made, over all steps whose values have arrived, spikes apart."""
+        """The error of each since this object was made, over all steps whose values have arrived, spikes too."""
         errors = np.sqrt(self._squares / max(self._scored, 1)) / self._scales[0][0]
         return dict(zip(self.names, errors.tolist())) if self._scored else {}
 
@@ -135,29 +119,91 @@ class Online:
             raise DataError(f"A row cannot be {row!r:.60}. Give a number, or None, for each of {quoted(self.columns)}.")
         return numbers
 
-    def _clean(self, cells: list[float], problems: list[str]) -> tuple[list[float], bool]:
-        """The row as the model takes it, and whether its target is real. In place of a missing or wild value stands
+    def _advance(self, cells: list[float], problems: list[str]) -> Forecast:
+        progress, level = self.progress, self.progress.ranges[0].level
+        due = min(progress.filled - self.window + 1, self.horizon)
+        values, remark = self._clean(cells, problems)
+        arrived = remark not in SKIPPED
+        if due > 0 and (arrived or remark is SPIKE):
+            self._count(cells[0], due, level)
+        progress.missed = 0 if arrived else progress.missed + 1
+        progress.unbroken = progress.unbroken + 1 if arrived else 0
+        if progress.filled and progress.missed > max(self.horizon, LONGEST_SPIKE):
+            problems.append("the window restarts")
+            self._empty_window()
+        learns = arrived and due > 0 and progress.filled
+        if arrived or progress.filled:
+            progress.filled += 1
+            self._history[:-1] = self._history[1:]
+            self._history[-1] = values
+        if learns:
+            self._score(values[0], due)
+            self.learner.learn(self._history, progress.unbroken, due)
+        if progress.filled < self.window:
+            return self._latest(problems)
+        return Forecast(*self._forecast(), "; ".join(problems) or None)
+
+    def _latest(self, problems: list[str]) -> Forecast:
+        if self.progress.filled < self.window:
+            return Forecast(None, None, "; ".join(problems) or None)
+        weights = self.learner.weigh(self._errors[:, :-1].tolist())
+        values = self._in_units(self._forecasts[0, :, -1])
+        return Forecast(values, self.names[weights.index(max(weights))], "; ".join(problems))
+
+    def _preview(self, row: Any, time: Optional[float]) -> Forecast:
+        """What `step` would give. The row counts in the RMSE, and nothing is learned."""
+        kept = [(array, array.copy()) for array in self.arrays.values()]
+        before = deepcopy(self.progress), self._levels.copy()
+        forecast = Online.step(self, row, time)
+        self.progress, self._levels = before
+        for array, content in kept:
+            array[...] = content
+        return forecast
+
+    def _learn_previewed(self, row: Any, time: Optional[float]) -> None:
+        counted = self._squares.copy(), self._scored
+        Online.step(self, row, time)
+        self._squares, self._scored = counted
+
+    def _empty_window(self) -> None:
+        self.progress.filled = self.progress.unbroken = 0
+
+    def _clean(self, cells: list[float], problems: list[str]) -> tuple[list[float], Optional[str]]:
+        """The row as the model takes it, and the remark on its target. In place of a missing or wild value stands
         the last good one, or for the target, its forecast."""
         values: list[float] = []
-        arrived, first, forecasting = True, not self.progress.filled, self.progress.filled >= self.window
-        for cell, (gain, offset), known in zip(cells, self._scales, self.progress.ranges):
+        progress, on_target = self.progress, None
+        first, forecasting = not progress.filled, progress.filled >= self.window
+        for cell, (gain, offset), known, codes in zip(cells, self._scales, progress.ranges, self._codes):
             expected = float(self._forecasts[0, 0, -1]) if forecasting and not values else known.last
-            remark = known.check(cell * gain + offset, expected, first) if -LARGEST < cell < LARGEST else MISSING
-            skipped = remark in (SPIKE, MISSING)
+            if not -LARGEST < cell < LARGEST:
+                remark: Optional[str] = MISSING
+            elif codes and is_code(cell, codes):
+                remark = CODE
+            else:
+                remark = known.check(cell, cell * gain + offset, expected, first, progress.rows)
             if remark:
                 shown = f" ({cell:g})" if remark != MISSING else ""
                 problems.append(f"{quoted([self.columns[len(values)]])} {remark}{shown}")
-                arrived &= bool(values) or not skipped
+                on_target = on_target if values else remark
                 if remark is NEW_SCALE:
-                    self.restart()
-            values.append(min(max(expected, known.low), known.high) if skipped else known.last)
-        return values, arrived
+                    self._empty_window()
+            values.append(min(max(expected, known.low), known.high) if remark in SKIPPED else known.last)
+        return values, on_target
+
+    def _count(self, cell: float, due: int, level: float) -> None:
+        """Hold the forecasts, as they were given, against the reading as it came."""
+        gain, offset = self._scales[0]
+        misses = self._due[:due] - (cell * gain + offset - level)
+        if self._levels.count(level) < len(self._levels):
+            moves = np.array(self._levels)[:due, None] - level
+            misses[: len(moves)] += moves
+        self._squares += np.einsum("hn,hn->n", misses, misses)
+        self._scored += due
 
     def _score(self, value: float, due: int) -> None:
         misses = self._due[:due] - value
         squares = np.einsum("hn,hn->n", misses, misses)
-        self._squares += squares
-        self._scored += due
         if (worst := max(squares.tolist())) > ABSURD_ERROR:
             squares *= self._errors[-1, 0] / worst  # or one burst of noise would settle the mixture for good
         self._errors *= self._kept
@@ -165,6 +211,7 @@ class Online:
 
     def _forecast(self) -> tuple[np.ndarray, str]:
         push(self._forecasts, self._forecasts[0])
+        self._levels.appendleft(self.progress.ranges[0].level)
         candidates = self._forecasts[0, :, :-1]
         self.learner.forecast(self._history[-self.window :], candidates)
         weights = self.learner.weigh(self._errors[:, :-1].tolist())

@@ -18,7 +18,7 @@ from ffruntime.errors import BundleError, OptionError
 from ffruntime.forecast.bookmarks import Bookmark
 from ffruntime.forecast.online import Progress
 
-VERSION = 1
+VERSION = 2
 
 log = logging.getLogger("ffedge")
 
@@ -31,12 +31,22 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class Unfinished:
+    """A file's last row, which no line break ended. It is learned when a row from elsewhere shows the file finished."""
+
+    bookmark: Bookmark
+    values: tuple[Optional[float], ...]
+    time: Optional[float]
+
+
+@dataclass(frozen=True)
 class Record:
     """All of the state but its arrays."""
 
     identity: Identity
     progress: Progress
     bookmarks: tuple[Bookmark, ...]
+    unfinished: Optional[Unfinished] = None
 
 
 class StateFile:
@@ -89,7 +99,7 @@ class StateFile:
             saved = dict(np.load(io.BytesIO(content), allow_pickle=False))
             plain = json.loads(saved.pop("record").tobytes())
             version = plain.pop("format_version")
-            if version == VERSION:
+            if version in (1, VERSION):  # 1 lacks only fields that have defaults
                 return from_plain(Record, plain), saved
         except Exception:  # a zip file can be broken in more ways than its reader documents
             return None, {}

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Optional
+
+from ffruntime.errors import OptionError
 
 LONGEST_BRIDGE = 3  # rows that may be missing from a window
 
@@ -38,7 +40,8 @@ class Pace:
         return max(self.limit, (LONGEST_BRIDGE + 1.5) * self.usual)
 
     def matches(self, other: "Pace") -> bool:
-        return self.usual / 1.5 <= other.usual <= self.long * 1.5
+        spread = 1.5 * self.long / self.usual
+        return self.usual / spread <= other.usual <= self.usual * spread
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,23 @@ class Schema:
     group: Optional[str] = None
     ignored: tuple[str, ...] = ()
     where: tuple[tuple[str, str], ...] = ()  # columns, and the value that a row must have in each
+    insists: bool = False  # that a file has those columns
     missing: tuple[str, ...] = ()  # cells that stand for no value in any column
     codes: tuple[tuple[str, float], ...] = ()  # numbers that do so in one column
 
-    def codes_of(self, column: str) -> tuple[float, ...]:
-        return tuple(code for name, code in self.codes if name == column)
+
+def conditions(where: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """Each COLUMN=VALUE as a pair."""
+    parts = [condition.partition("=") for condition in ([where] if isinstance(where, str) else where)]
+    for column, sign, _ in parts:
+        if not sign:
+            raise OptionError(f"--where cannot be {column!r}. Write COLUMN=VALUE, such as unit=kWh.")
+    return tuple((column.strip(), value.strip()) for column, _, value in parts)
+
+
+def with_where(schema: Optional[Schema], where: Sequence[str]) -> Optional[Schema]:
+    """A model's schema for other rows than those of training. Files must have the columns that choose them."""
+    return replace(schema or Schema(), where=conditions(where), insists=True) if where else schema
 
 
 def is_code(value: float, codes: Sequence[float]) -> bool:

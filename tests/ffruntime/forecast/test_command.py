@@ -284,6 +284,9 @@ def test_a_sound_gets_a_line_per_window(stream, tmp_path):
 def test_the_example(cli, tmp_path):
     example = runpy.run_path(Path(__file__).parents[3] / "examples/forecaster.py")["main"]
     lines = cli(example, "--days", 15, "--folder", tmp_path).stdout.splitlines()
-    assert lines[:2] == ["Reading 200: 'temperature' is missing.", "Reading 400: 'temperature' is a spike (-127)."]
+    assert lines[:2] == [
+        "Reading 200: 'temperature' is missing.",
+        "Reading 400: 'temperature' is an error code (-127).",
+    ]
     ours, _, persistence = (float(line.split()[-1]) for line in lines[-3:])
     assert ours < 0.5 * persistence

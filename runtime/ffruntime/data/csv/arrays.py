@@ -109,7 +109,7 @@ class Table:
         pace = pace_of(steps, self.values)
         if trained and pace and trained.matches(pace):
             pace = trained
-        repeats = np.flatnonzero(steps == 0) if pace and not pace.coarse else []
+        repeats = np.flatnonzero((steps == 0) & bool(pace and not pace.coarse))
         if len(repeats):
             log.warning(
                 "Left out %d row(s) with the time of the row before, such as %s.", len(repeats), self.place(repeats[0])

@@ -88,10 +88,6 @@ class Numbers:
             self.mark = next((mark for mark, votes in self.votes.items() if votes >= 0.8 * cast), None)
             self.voting = cast < ENOUGH_VOTES
 
-    def all_of(self, cells: Iterable[str]) -> list[float]:
-        """The values of those that are numbers."""
-        return [next(iter(found.values())) for found in map(readings, cells) if found]
-
     def read(self, cell: str) -> float:
         try:
             value = float(cell) if self.mark == "." or "." not in cell else None
@@ -128,6 +124,12 @@ class Numbers:
             f"is {cell.strip()!r}, which could be {low:g} or {high:g}. "
             "Train with --decimal, or save the file with decimal points, commas between cells and no thousands marks"
         )
+
+
+def codes_in(schema: Schema, column: str) -> tuple[float, ...]:
+    """The numbers that stand for no value in a column."""
+    given = [next(iter(found.values())) for found in map(readings, schema.missing) if found]
+    return (*given, *(code for name, code in schema.codes if name == column))
 
 
 def complaint(cell: str, wanted: str) -> str:

@@ -14,7 +14,7 @@ from ffruntime.data.csv.survey import Column, Survey, check_rows, survey
 from ffruntime.data.samples import Account, ReadOptions
 from ffruntime.errors import DataError, OptionError
 from ffruntime.inputs.preprocess import quoted
-from ffruntime.inputs.schema import Schema
+from ffruntime.inputs.schema import Schema, conditions
 
 NO_CODES = "none"  # as --missing
 
@@ -27,12 +27,6 @@ class Columns:
     texts: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
     schema: Schema = Schema()  # noqa: RUF009 - it is frozen
-
-
-def conditions(where: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    """Each COLUMN=VALUE as a pair."""
-    pairs = (condition.partition("=") for condition in ReadOptions(where=tuple(where)).where)
-    return tuple((column.strip(), value.strip()) for column, _, value in pairs)
 
 
 def settle(paths: Sequence[Path], options: ReadOptions, log: bool) -> tuple[Columns, Account]:
@@ -57,7 +51,9 @@ def settle(paths: Sequence[Path], options: ReadOptions, log: bool) -> tuple[Colu
     clocks = [column for column in free if roles.is_clock(column)]
     time, date = roles.time_and_date(clocks) if log else (None, None)
     group = found.column(options.group) if options.group else _find_group([c for c in free if c not in clocks])
-    schema = replace(schema, time=time, date=date, group=group and group.name, ignored=tuple(c.name for c in ignored))
+    schema = replace(
+        schema, time=time, date=date, group=group.name if group else None, ignored=tuple(c.name for c in ignored)
+    )
     if log:
         parted = bool(options.group or not options.forecast)
         check_one_series(found, schema if parted else replace(schema, group=None), free, options.forecast)

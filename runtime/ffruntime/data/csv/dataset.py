@@ -118,8 +118,9 @@ def read_for_model(
         refuse_pipe(path)
     with open_sheet(paths[0], preprocessing.columns) as sheet:
         names = names if any(map(sheet.has, names)) else ()
-    for path in paths[: None if forecasts else 1] if schema and windowed else ():
-        check_log(path, preprocessing.columns, schema, forecasts)
+    if schema and windowed:
+        for path in paths if forecasts else paths[:1]:
+            check_log(path, preprocessing.columns, schema, forecasts)
     texts = tuple(name for name, _ in preprocessing.categories)
     numbers = tuple(name for name in preprocessing.columns if name not in texts)
     table = read_table(paths, Columns(numbers, texts, names, schema or Schema()), windowed)

@@ -39,4 +39,4 @@ def pace_of(steps: np.ndarray, values: np.ndarray) -> Optional[Pace]:
     if not len(forward):
         return None
     new_readings = sum((np.abs(column[still] - column[still - 1]) > 0) for column in values.T)
-    return Pace.of(forward, RARE, coarse=bool(np.count_nonzero(new_readings) > len(forward) / RARE))
+    return Pace.of(forward.tolist(), RARE, coarse=bool(np.count_nonzero(new_readings) > len(forward) / RARE))

@@ -39,7 +39,7 @@ class Sheet:
         self.unfinished = False  # whether the text ends within the latest row, with no line break
         self.header: list[str] = []
         self.delimiter = ","
-        self.wanted = list(columns)
+        self.wanted = [*columns, *(column for column, _ in schema.where if schema.insists)]
         self._unread: deque[str] = deque()
         self._filled = 0
         self._find_header()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ffruntime.data import labels
 from ffruntime.data.csv.arrays import Table
-from ffruntime.data.csv.cells import Ambiguous, is_missing, readings
+from ffruntime.data.csv.cells import Ambiguous, codes_in, is_missing, readings
 from ffruntime.data.csv.spellings import distinct_names
 from ffruntime.errors import DataError
 from ffruntime.graph.task import Task
@@ -75,7 +75,7 @@ def numbers_in(table: Table, name: str) -> np.ndarray:
 def _values(table: Table, name: str) -> np.ndarray:
     text, schema = table.texts[name], table.columns.schema
     table.numbers.settle([text.cells])
-    values, codes = np.full(len(text.cells), np.nan), (*schema.codes_of(name), *table.numbers.all_of(schema.missing))
+    values, codes = np.full(len(text.cells), np.nan), codes_in(schema, name)
     for index, cell in enumerate(text.cells):
         try:
             value = table.numbers.read(cell)
