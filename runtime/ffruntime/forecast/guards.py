@@ -42,7 +42,7 @@ class Range:
         """
         margin, remark, level = max(self.high - self.low, 1.0), None, self.level
         wild = not self.low - margin <= value - level <= self.high + margin
-        if wild and (first or looks_like_code(cell) or not self._recurs(value, row)):
+        if wild and (first or self.doubt or looks_like_code(cell) or not self._recurs(value, row)):
             remark = self._judge(value, expected, margin, first)
             if remark is SPIKE:
                 return CODE if looks_like_code(cell) else SPIKE
@@ -70,7 +70,7 @@ class Range:
     def _judge(self, value: float, expected: float, margin: float, first: bool) -> str:
         self.wild, self.doubt = (*self.wild[-LONGEST_SPIKE:], value), self.doubt + 1
         if self.doubt > MOST_DOUBT:
-            self.doubt, self.level = 0, 0.0
+            self.doubt, self.level, self.spikes = 0, 0.0, ()
             return NEW_SCALE
         known = [level for level in (0.0, self.former) if abs(value - level - (self.low + self.high) / 2) <= margin]
         lasting = len(self.wild) > LONGEST_SPIKE and max(self.wild) - min(self.wild) <= margin
