@@ -1,7 +1,10 @@
 """Training from Python."""
 
+import inspect
+import logging
+import os
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +12,23 @@ from torch.utils.data import DataLoader
 
 from ffruntime.base import units
 from ffruntime.data import Dataset, ReadOptions, Samples
+from ffruntime.data.split import warn_of_leaks
 from ffruntime.errors import DataError, OptionError
 from fftrain.checkpoint import Checkpoint
 from fftrain.settings import Request
 from fftrain.trained import Trained
+from fftrain.training.account import account_of
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
 from fftrain.transfer.reading import Source, read_as_before, read_as_declared
 from fftrain.transfer.start import Foreign, PerChannel, Start, frozen_of, start_of
 
 FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("predict", "inputs"), lambda column: (column,)),
     **dict.fromkeys(("max_flash", "max_ram"), lambda size: units.parse(size, units.BYTES)),
     "max_macs": lambda count: units.parse(count, units.COUNTS),
 }
+
+log = logging.getLogger("ffedge")
 
 
 def fit(
@@ -40,7 +46,7 @@ def fit(
     device: str | None = None,
     **options: Any,
 ) -> Trained | None:
-    """Train on a path or name as `fftrain` does, on arrays `data` and `y`, or on a torch Dataset of pairs.
+    """Train on what `fftrain` takes as DATA, on arrays `data` and `y`, or on a torch Dataset of pairs.
 
     `validation` is a path, a tuple of two arrays or a Dataset. `options` are the command's, with underscores. `model`
     may also be a `Trained` to go on from, an `nn.Sequential` to train anew or, with `pretrained`, any module whose
@@ -53,7 +59,10 @@ def fit(
             options[name] = read(options[name])
     reading, request = ReadOptions(**_take(options, ReadOptions)), Request(**_take(options, Request))
     if options:
-        known = ", ".join(field.name for kind in (Request, ReadOptions) for field in fields(kind))
+        own = (name for name, each in inspect.signature(fit).parameters.items() if each.kind is each.KEYWORD_ONLY)
+        known = ", ".join(
+            dict.fromkeys([*own, *(each.name for kind in (Request, ReadOptions) for each in fields(kind))])
+        )
         raise OptionError(f"There is no option {next(iter(options))!r}. The options are {known}.")
     if report:
         if Path(report).suffix.lower() not in (".html", ".htm") or Path(report) == Path(output or ""):
@@ -96,12 +105,20 @@ def _read(source: Source, reading: ReadOptions, start: Start) -> Dataset:
 
 
 def _with_validation(dataset: Dataset, validation: Any, seed: int) -> tuple[Dataset, Samples]:
-    if validation is None:
-        return split_off_validation(dataset, seed)
-    source = Source(*validation) if isinstance(validation, tuple) else Source(validation)
-    held = source.samples(dataset.preprocessing, dataset.task)
-    if held.y is None:
-        raise DataError("The validation data has no labels. Give labelled data, or leave it out.")
+    """The caller's validation data, or else the data's own, or else a share of its training samples."""
+    given = dataset.validation
+    if validation is not None:
+        source = Source(*validation) if isinstance(validation, tuple) else Source(validation)
+        given = source.samples(dataset.preprocessing, dataset.task)
+        if given.y is None:
+            raise DataError("The validation data has no labels. Give labelled data, or leave it out.")
+        dataset = replace(dataset, test=dataset.test or dataset.validation)
+    dataset, held = split_off_validation(dataset, seed) if given is None else (dataset, given)
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
+        log.info(account_of(dataset, held, held_out=given is None))
+        for name, samples in ("validation", given), ("test", dataset.test):
+            if samples is not None:
+                warn_of_leaks(dataset.train, samples, dataset.preprocessing.kind, name)
     return dataset, held
 
 

@@ -30,7 +30,7 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 
 
 @click.command(cls=Command, epilog=f"Presets: {', '.join(PRESETS)}.")
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", type=Path, default="model.pt", show_default=True, help="The checkpoint to write.")
 @click.option(
     "--model",
@@ -74,15 +74,15 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--resume", is_flag=True, help="Continue a run that was stopped.")
 @click.option("--report", type=Path, metavar="FILE.html", help="Write curves, errors and goodness to a page.")
 @json_option
-def main(data: str, no_augment: bool, as_json: bool, **options: Any) -> None:
+def main(data: tuple[str, ...], no_augment: bool, as_json: bool, **options: Any) -> None:
     """Train a network on DATA, and write a checkpoint for ffexport.
 
-    DATA is digits, mnist, cifar10, a folder (a subfolder per class, IDX files or CIFAR batches), an .npz or a CSV.
+    DATA is digits, mnist, cifar10, a folder of images, sounds or recordings, an .npz, or one or more CSV files.
     Whatever you leave out is chosen to suit it.
     """
     from fftrain.api import fit
 
-    trained = fit(data, augment=not no_augment, **options)
+    trained = fit(data[0] if len(data) == 1 else data, augment=not no_augment, **options)
     if trained is None:
         return
     if as_json:

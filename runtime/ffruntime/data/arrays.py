@@ -1,6 +1,6 @@
 """What kind of input a set of arrays is, and the whole set as a network takes it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Optional
 
 import numpy as np

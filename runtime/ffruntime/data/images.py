@@ -72,5 +72,6 @@ def _low_bytes(path: Path) -> np.ndarray:
         return mode[:-1] + ("L" if mode.endswith("B") else "B")
 
     with Image.open(path) as image:
-        image.tile = [getattr(tile, "_make", tuple)([*tile[:3], swapped(tile[3])]) for tile in image.tile]
+        tiles: list[Any] = [getattr(tile, "_make", tuple)([*tile[:3], swapped(tile[3])]) for tile in image.tile]
+        image.tile = tiles
         return pixels.from_pillow(image)

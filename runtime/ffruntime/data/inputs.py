@@ -7,8 +7,9 @@ from typing import Union
 
 import numpy as np
 
-from ffruntime.data import arrays, images, wav
-from ffruntime.data.layouts import archives, folders
+from ffruntime.data import arrays, images, media, wav
+from ffruntime.data.layouts import archives, files
+from ffruntime.data.samples import Wanted
 from ffruntime.errors import DataError
 from ffruntime.inputs.preprocess import Preprocessing
 
@@ -28,31 +29,45 @@ def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterato
         yield from _from_folder(path, preprocessing)
     elif suffix in (".npy", ".npz"):
         yield from _from_arrays(path, preprocessing)
-    elif preprocessing.columns and suffix not in folders.MEDIA:
-        from ffruntime.data.csv.dataset import table_inputs
+    elif preprocessing.columns and suffix not in media.SUFFIXES:
+        if preprocessing.takes or suffix == ".json":
+            from ffruntime.data.recordings import recorded_inputs
 
-        yield from table_inputs(path, preprocessing, forecasts=not preprocessing.label_column)
+            yield from recorded_inputs(path, preprocessing)
+        else:
+            from ffruntime.data.csv.dataset import table_inputs
+
+            yield from table_inputs(path, preprocessing, forecasts=not preprocessing.label_column)
     elif preprocessing.sound and suffix not in images.SUFFIXES:
         yield str(path), wav.read_clip(path, preprocessing.sound)
     else:
-        folders.check_suits(path, preprocessing)
+        media.check_suits(path, preprocessing)
         yield str(path), images.read_image(path, preprocessing)
 
 
 def _from_folder(folder: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
-    numbers = {".npy", ".npz", *((".csv", ".tsv") if preprocessing.columns else ())}
-    media = {"image": images.SUFFIXES, "sound": wav.SUFFIXES}.get(preprocessing.kind)
-    files = folders.find_files(folder, media | folders.UNSUPPORTED if media else numbers)
-    if not files:
-        raise DataError(f"{folder} holds no {preprocessing.kind} files. Pass a folder that does.")
+    found, kind = files.find_files(folder), preprocessing.kind
+    if kind in ("image", "sound"):
+        paths = files.having(files.SUFFIXES[kind] | files.UNSUPPORTED[kind], found)
+    else:
+        paths = files.having({".npy", ".npz"}, found) + (_tables_among(found, folder) if preprocessing.columns else [])
+    if not paths:
+        raise DataError(f"{folder} holds no {kind} files. Pass a folder that does.")
     failures = []
-    for file in files:
+    for path in paths:
         try:
-            yield from read_inputs(file, preprocessing)
+            yield from read_inputs(path, preprocessing)
         except DataError as error:
             failures.append(error)
     if failures:
-        raise DataError(f"{len(failures)} of {len(files)} files got no answer. The first: {failures[0]}")
+        raise DataError(f"{len(failures)} of {len(paths)} files got no answer. The first: {failures[0]}")
+
+
+def _tables_among(paths: list[Path], folder: Path) -> list[Path]:
+    from ffruntime.data.layouts.arrange import list_samples
+
+    tables = files.of_kind("table", paths)
+    return [entry.path for entry in list_samples(folder, "table", paths, Wanted())[0].entries] if tables else []
 
 
 def _from_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:

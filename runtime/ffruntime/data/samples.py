@@ -1,6 +1,7 @@
 """What the readers take and give."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Optional, Union
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ffruntime.data.disk_array import select
 from ffruntime.errors import OptionError
 from ffruntime.graph.task import Task
-from ffruntime.inputs.preprocess import Preprocessing
+from ffruntime.inputs.preprocess import Preprocessing, name_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,7 @@ class Dataset:
     preprocessing: Preprocessing
     task: Task
     account: Account = field(default_factory=Account)
+    validation: Optional[Samples] = None  # if the data has such a split
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,24 @@ class ReadOptions:
     @property
     def size(self) -> Optional[tuple[int, int]]:
         return (self.input_size, self.input_size) if isinstance(self.input_size, int) else self.input_size
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the options, or a model that exists, say of the data."""
+
+    kind: Optional[str] = None  # image, sound or table
+    columns: tuple[str, ...] = ()  # that hold the label
+    group: Optional[str] = None  # the column that holds the group
+    labels: Optional[tuple[str, ...]] = None  # None if no model exists yet
+    numbers: bool = False  # whether the labels are quantities
+
+    def knows(self, label: Optional[str]) -> bool:
+        return label is not None and name_key(label) in self._keys
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return set(map(name_key, self.labels or ()))
 
 
 @dataclass(frozen=True, eq=False)

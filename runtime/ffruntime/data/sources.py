@@ -1,58 +1,72 @@
 """From a DATA argument, or from things in memory, to samples."""
 
+import logging
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Optional, Union
+from typing import TYPE_CHECKING, Any, Literal, Optional, Union
 
 import numpy as np
 
 from ffruntime.bundle.foreign import advice_for
-from ffruntime.data import arrays, labels
-from ffruntime.data.layouts import archives, builtin, folders
-from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples
-from ffruntime.errors import DataError, OptionError
+from ffruntime.data import arrays, labels, media
+from ffruntime.data.layouts import archives
+from ffruntime.data.layouts.files import SUFFIXES, TABLE_SUFFIXES
+from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples, Wanted
+from ffruntime.errors import DataError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, quoted
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".log", ".dat"}
+if TYPE_CHECKING:
+    from ffruntime.data.layouts.listing import Listing
+
+__all__ = ["TABLE_SUFFIXES", "dataset_from", "load_dataset", "load_samples", "samples_from"]
+
 DEFAULTS = ReadOptions()
+TABLE_OPTIONS = ("predict", "forecast", "window", "inputs", "ignore", "group", "missing", "where")
+Source = Union[str, Path, Sequence[Union[str, Path]]]  # a path, a name, or several CSV files
+Split = Literal["train", "validation", "test"]
+Splits = Callable[[str], Optional[Raw]]
+
+log = logging.getLogger("ffedge")
 
 
-def load_dataset(source: Union[str, Path], options: ReadOptions = DEFAULTS) -> Dataset:
+def load_dataset(source: Source, options: ReadOptions = DEFAULTS) -> Dataset:
     """Read data to train on, and choose the model's input and task from it."""
-    if _is_table(source):
-        from ffruntime.data.csv.dataset import table_dataset
-
-        return table_dataset(Path(source), options)
-    train = _read_split(source, "train")
-    if train is None:
-        raise DataError(f"{source} has only a test split. Training needs a train split too.")
-    return _dataset(train, _read_split(source, "test"), options)
+    kind = "table" if options.forecast or options.window else None
+    columns = (options.forecast,) if options.forecast else options.predict
+    found = _find(source, Wanted(kind, columns, options.group, numbers=options.task == "numbers"))
+    if not callable(found):
+        return _listed_dataset(found, options)
+    dataset = _dataset(_training_split(found, source), options)
+    test = found("test")
+    if test is None or test.y is None:
+        return dataset
+    return replace(dataset, test=_samples(test, dataset.preprocessing, dataset.task))
 
 
 def dataset_from(x: Any, y: Any = None, options: ReadOptions = DEFAULTS) -> Dataset:
     """The same for arrays in memory or, without `y`, for a map-style dataset of (sample, label) pairs."""
-    return _dataset(_in_memory(x, y), None, options)
+    return _dataset(_in_memory(x, y), options)
 
 
-def load_samples(
-    source: Union[str, Path], preprocessing: Preprocessing, task: Task, split: Literal["train", "test"] = "test"
-) -> Samples:
-    """Read data for a model that exists. Data that has no test split is taken whole."""
-    if _is_table(source):
+def load_samples(source: Source, preprocessing: Preprocessing, task: Task, split: Split = "test") -> Samples:
+    """Read data for a model that exists. Without a test split it takes the validation split, or else all the data."""
+    kind = preprocessing.kind if preprocessing.kind in SUFFIXES else "table"
+    columns = (preprocessing.label_column,) if preprocessing.label_column else task.targets
+    found = _find(source, Wanted(kind, columns, labels=task.labels, numbers=not task.classifies))
+    if callable(found):
+        return _samples(_chosen_split(found, source, split), preprocessing, task)
+    if found.kind == "table" and not found.layout and (preprocessing.label_column or task.horizon):
         from ffruntime.data.csv.dataset import table_samples
 
-        return table_samples(Path(source), preprocessing, task)
-    raw = _read_split(source, split) or _read_split(source, "train")
-    if raw is None:
-        raise DataError(f"{source} has only a test split, and nothing learns from that. Pass data to train on.")
-    if split == "train" and raw.unread:
-        raise DataError(
-            f"{source} has no labels in `y`, but has {quoted(raw.unread)} with one entry per sample. "
-            "Save labels as y (y_train beside x_train), or save x alone to learn without them."
-        )
-    return _samples(raw, preprocessing, task)
+        samples = table_samples(_chosen_split(found.raw, source, split).x, preprocessing, task)
+        classes = {entry.folders[0] if entry.folders else entry.path.stem.partition(".")[0] for entry in found.entries}
+        if samples.y is not None or not any(map(found.wanted.knows, classes)):
+            return samples
+    return _samples(_chosen_split(_labelled(found), source, split), preprocessing, task)
 
 
 def samples_from(frames: Any, labels: Any, preprocessing: Preprocessing, task: Task, color: str = "rgb") -> Samples:
@@ -62,52 +76,140 @@ def samples_from(frames: Any, labels: Any, preprocessing: Preprocessing, task: T
     return _samples(_in_memory(frames, labels), preprocessing, task, color)
 
 
-def _is_table(source: Union[str, Path]) -> bool:
-    return Path(source).suffix.lower() in TABLE_SUFFIXES and not Path(source).is_dir()
+def _find(source: Source, wanted: Wanted) -> Union["Listing", Splits]:
+    """The files that are samples, or else what reads the splits of a set that is stored whole."""
+    from ffruntime.data.layouts import arrange, builtin
 
-
-def _read_split(source: Union[str, Path], split: str) -> Optional[Raw]:
-    path = Path(source).expanduser()
-    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
-        if str(source) == "digits":
-            return builtin.read_digits(split)
-        if str(source) not in builtin.DOWNLOADS:
-            raise DataError(f"There is no {source}. DATA is a folder, an .npz, a CSV, or digits, mnist or cifar10.")
-        path = builtin.fetch(str(source))
+    names = [source] if isinstance(source, (str, os.PathLike)) else list(source)
+    paths = [Path(name).expanduser() for name in names]
+    # Path.is_dir and Path.exists raise on a name that is too long.
+    tables = [path.suffix.lower() in SUFFIXES["table"] and not os.path.isdir(path) for path in paths]  # noqa: PTH112
+    if paths and all(tables):
+        return arrange.list_tables(paths, wanted)
+    if len(paths) != 1:
+        raise DataError("DATA is one folder, one file, or several CSV files. Put anything else into one folder.")
+    path = paths[0]
+    if not os.path.exists(path):  # noqa: PTH110
+        if str(names[0]) == "digits":
+            return lambda split: None if split == "validation" else builtin.read_digits(split)
+        if str(names[0]) not in builtin.DOWNLOADS:
+            raise DataError(f"There is no {names[0]}. DATA is a folder, an .npz, a CSV, or digits, mnist or cifar10.")
+        path = builtin.fetch(str(names[0]))
     if path.suffix.lower() == ".npz":
-        return archives.read_npz(path, split)
+        return partial(archives.read_npz, path)
     if path.suffix.lower() == ".npy":
-        return Raw(archives.read_npy(path)) if split == "train" else None
+        return lambda split: Raw(archives.read_npy(path)) if split == "train" else None
     if not path.is_dir():
         fix = "Pass a folder, an .npz or a CSV (save a spreadsheet as CSV)."
-        raise DataError(advice_for(path) or f"{source} is not a data set. {fix}")
+        raise DataError(advice_for(path) or f"{path} is not a data set. {fix}")
     if not os.access(path, os.R_OK | os.X_OK):
-        raise DataError(f"Cannot read {source}. Check its permissions.")
+        raise DataError(f"Cannot read {path}. Check its permissions.")
     if archives.holds_idx(path):
-        return archives.read_idx(path, split)
+        return partial(archives.read_idx, path)
     if archives.holds_cifar(path):
-        return archives.read_cifar(path, split)
-    return folders.list_split(path, split)
+        return partial(archives.read_cifar, path)
+    return arrange.list_folder(path, wanted)
 
 
-def _dataset(train: Raw, test: Optional[Raw], options: ReadOptions) -> Dataset:
-    if options.predict or options.forecast or options.window or options.inputs:
-        raise OptionError("--predict, --forecast, --window and --input are for CSV files. Leave them out.")
+def _labelled(listing: "Listing") -> Splits:
+    from ffruntime.data.layouts import arrange
+
+    arrange.find_labels(listing)
+    arrange.find_groups(listing)
+    return listing.raw
+
+
+def _training_split(read: Splits, source: object) -> Raw:
+    raw = read("train")
+    if raw is None:
+        raise DataError(f"{source} has only a test split, and nothing learns from that. Pass data to train on.")
+    return raw
+
+
+def _chosen_split(read: Splits, source: object, split: Split) -> Raw:
+    if split != "train":
+        held = [raw for name in dict.fromkeys((split, "validation")) if (raw := read(name))]
+        if held:
+            return next((raw for raw in held if raw.y is not None), held[0])
+    raw = _training_split(read, source)
+    if split == "train" and raw.unread:
+        raise DataError(
+            f"{source} has no labels in `y`, but has {quoted(raw.unread)} with one entry per sample. "
+            "Save labels as y (y_train beside x_train), or save x alone to learn without them."
+        )
+    return raw
+
+
+def _listed_dataset(listing: "Listing", options: ReadOptions) -> Dataset:
+    if listing.kind == "table" and not listing.layout and (listing.wanted.columns or len(listing.entries) == 1):
+        return _logged_dataset(listing, options)
+    read = _labelled(listing)
+    train = _training_split(read, listing.root)
+    if train.y is None:
+        fix = "Name their column with --predict" if listing.kind == "table" else "List them in a labels.csv"
+        raise DataError(
+            f"The files in {listing.root} have no labels. {fix}, give each class a folder, or begin each name with "
+            f"its label, as in cat.1{listing.entries[0].path.suffix}."
+        )
+    if listing.column:  # The columns that the options name were a list's.
+        options = replace(options, predict=(), group=None)
+    dataset = _dataset(train, options, listing.column)
+    held = {split: raw for split in ("validation", "test") if (raw := read(split))}
+    for split in [split for split, raw in held.items() if raw.y is None]:
+        log.warning("Left out the %d file(s) of the %s split, which have no labels.", len(held.pop(split).x), split)
+    samples: dict[str, Any] = {split: _samples(raw, dataset.preprocessing, dataset.task) for split, raw in held.items()}
+    groups = dataset.account.groups or " and ".join(listing.groups) or "recordings" * bool(dataset.preprocessing.sound)
+    return replace(dataset, account=replace(dataset.account, layout=listing.layout, groups=groups), **samples)
+
+
+def _logged_dataset(listing: "Listing", options: ReadOptions) -> Dataset:
+    """Tables that hold their own labels."""
+    from ffruntime.data.csv.dataset import table_dataset, table_samples
+    from ffruntime.data.layouts.names import read_groups
+
+    read_groups(listing)
+    train = _training_split(listing.raw, listing.root)
+    dataset = table_dataset(train.x, options)
+    if listing.groups and train.groups is not None and dataset.account.groups == "files":
+        grouped = replace(dataset.train, groups=train.groups[dataset.train.groups])
+        dataset = replace(dataset, train=grouped, account=replace(dataset.account, groups=listing.groups[0]))
+    for split in "validation", "test":
+        if raw := listing.raw(split):
+            samples: Any = table_samples(raw.x, dataset.preprocessing, dataset.task)
+            if samples.y is None:
+                log.warning("Left out the %s split, such as %s, which has no labels.", split, listing.name(raw.x[0]))
+            else:
+                dataset = replace(dataset, **{split: samples})
+    return dataset
+
+
+def _dataset(train: Raw, options: ReadOptions, target: Optional[str] = None) -> Dataset:
     _check_counts(train)
+    if not _are_tables(train.x):
+        options.refuse("for CSV files", *TABLE_OPTIONS)
     if train.y is None:
         raise DataError("The data has no labels. Give each class a folder, or put the labels in `y`.")
     task = labels.find_task(train.y, train.names, options.task)
-    preprocessing = (folders.describe_files if _are_files(train.x) else arrays.describe)(train.x, options)
-    tested = _samples(test, preprocessing, task) if test and test.y is not None else None
-    return Dataset(_samples(train, preprocessing, task), tested, preprocessing, task)
+    if target and not task.classifies:
+        task = Task(targets=(target,))
+    if _are_tables(train.x):
+        from ffruntime.data.recordings import recorded_dataset
+
+        return recorded_dataset(train, task, options)
+    preprocessing = (media.describe_files if _are_files(train.x) else arrays.describe)(train.x, options)
+    return Dataset(_samples(train, preprocessing, task), None, preprocessing, task)
 
 
 def _samples(raw: Raw, preprocessing: Preprocessing, task: Task, color: str = "rgb") -> Samples:
     _check_counts(raw)
+    if _are_tables(raw.x):
+        from ffruntime.data.recordings import recorded_samples
+
+        return recorded_samples(raw, preprocessing, task)
     y = None if raw.y is None else labels.encode(raw.y, task, raw.names)
     if not _are_files(raw.x):
         return Samples(arrays.convert(raw.x, preprocessing, color), y)
-    x, files = folders.decode_files(raw.x, preprocessing)
+    x, files = media.decode_files(raw.x, preprocessing)
     groups = files if raw.groups is None else raw.groups[files]
     return Samples(x, None if y is None else y[files], groups if len(np.unique(groups)) < len(groups) else None)
 
@@ -121,6 +223,10 @@ def _check_counts(raw: Raw) -> None:
 
 def _are_files(x: Any) -> bool:
     return isinstance(x, list) and isinstance(x[0], Path)
+
+
+def _are_tables(x: Any) -> bool:
+    return _are_files(x) and x[0].suffix.lower() in SUFFIXES["table"]
 
 
 class _FirstOfPairs:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -85,7 +86,10 @@ def read_clips(path: Path, sound: LogMel) -> Iterator[tuple[np.ndarray, bool]]:
 def read_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
     """A file of any length, rate, depth and channel count as float32 blocks of mono sound at `rate`."""
     with _opened(path) as file:
-        blocks = (block.mean(axis=1) for block in file.blocks(BLOCK, dtype="float32", always_2d=True))
+        # In a file that can seek, soundfile does so after every read, and an MP3 loses a frame each time.
+        file.seekable = lambda: False
+        reads = (file.read(BLOCK, dtype="float32", always_2d=True) for _ in itertools.count())
+        blocks = (block.mean(axis=1) for block in itertools.takewhile(len, reads))
         for block in resample(blocks, file.samplerate, rate):
             if not np.isfinite(block).all():
                 raise DataError("it holds NaN or infinity. Record it again.")

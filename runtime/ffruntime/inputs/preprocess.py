@@ -42,6 +42,7 @@ class Preprocessing:
     categories: tuple[tuple[str, tuple[str, ...]], ...] = ()
     label_column: Optional[str] = None
     pixel_range: Optional[pixels.PixelRange] = None  # for frames that are not uint8, if training saw deep pixels
+    takes: Optional[Literal["whole", "cut"]] = None  # how recordings with one label each became samples
     schema: Optional[Schema] = None  # of a model that was trained on CSV files, from format version 2
 
     def __post_init__(self) -> None:

@@ -147,6 +147,12 @@ def test_a_folder_of_any_sound_format(tmp_path, suffix, kind):
     assert bands.tolist() == [5, 16]
 
 
+def test_an_mp3_is_the_same_in_blocks_as_whole(tmp_path):
+    soundfile.write(tmp_path / "a.mp3", word(16000, 2) + np.random.default_rng(0).normal(0, 0.01, 32000), 16000)
+    blocks = np.concatenate(list(read_blocks(tmp_path / "a.mp3", 16000)))
+    np.testing.assert_allclose(blocks, soundfile.read(tmp_path / "a.mp3")[0], atol=1e-5)
+
+
 @pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
 def test_a_wav_whose_recorder_never_wrote_its_length(tmp_path, subtype):
     soundfile.write(tmp_path / "whole.wav", word(8000), 8000, subtype)

@@ -96,7 +96,7 @@ def holds_idx(folder: Path) -> bool:
 def read_idx(folder: Path, split: str) -> Optional[Raw]:
     for path in sorted(folder.glob("*idx3-ubyte*")):
         match = IDX_IMAGES.fullmatch(path.name)
-        if match and path.is_file() and ("t10k" in match[1] or "test" in match[1]) == (split == "test"):
+        if match and path.is_file() and split == ("test" if "t10k" in match[1] or "test" in match[1] else "train"):
             labels = folder / f"{match[1]}labels{match[2]}idx1-ubyte"
             return Raw(_read_idx(path), _read_idx(labels if labels.is_file() else Path(f"{labels}{match[3] or ''}")))
     return None
@@ -121,7 +121,7 @@ def holds_cifar(folder: Path) -> bool:
 
 def read_cifar(folder: Path, split: str) -> Optional[Raw]:
     images, labels = [], []
-    for path in sorted(folder.glob(CIFAR_BATCHES[split])):
+    for path in sorted(folder.glob(CIFAR_BATCHES[split])) if split in CIFAR_BATCHES else ():
         with reading(path, "CIFAR-10 batch"), path.open("rb") as file:
             count, rest = divmod(path.stat().st_size, CIFAR_RECORD)
             if rest or not count:
