@@ -42,6 +42,7 @@ class Preprocessing:
     categories: tuple[tuple[str, tuple[str, ...]], ...] = ()
     label_column: Optional[str] = None
     pixel_range: Optional[pixels.PixelRange] = None  # for frames that are not uint8, if training saw deep pixels
+    grey: bool = False  # whether a network with three channels was trained on frames with one
     takes: Optional[Literal["whole", "cut"]] = None  # how recordings with one label each became samples
     schema: Optional[Schema] = None  # of a model that was trained on CSV files, from format version 2
 
@@ -98,7 +99,7 @@ class Preprocessing:
 
     def _frame(self, raw: Any) -> np.ndarray:
         frame = pixels.channels_last(_numbers(raw))
-        if frame.shape[2] < self.shape[2]:
+        if frame.shape[2] < self.shape[2] and not self.grey:
             self._warn_once(
                 "The model takes colour, and a frame has one channel, so it is seen as grey. "
                 "If it is a camera's YUV420 buffer, ask the camera for RGB."

@@ -156,7 +156,7 @@ def test_a_list_with_splits_groups_and_several_things_to_learn(tmp_path):
     save(tmp_path, "{n}.png")
     rows = [f"{n}.png,{PETS.labels[n // 4]},{n / 3:.2f},{'train' if n % 4 else 'test'},{n % 4}" for n in range(8)]
     (tmp_path / "all.csv").write_text("\n".join(["file,pet,mass,split,subject", *rows]))
-    with pytest.raises(DataError, match="'pet', 'mass'.*--predict"):
+    with pytest.raises(DataError, match=r"'pet', 'mass'.*--predict"):
         load_dataset(tmp_path)
     assert sizes(tmp_path, predict="pet") == [6, 0, 2]
     weighed = load_dataset(tmp_path, ReadOptions(predict="mass"))

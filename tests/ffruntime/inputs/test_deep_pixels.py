@@ -1,5 +1,6 @@
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -89,6 +90,7 @@ def test_a_colour_png_of_sixteen_bits_keeps_its_low_bytes(tmp_path):
 def test_frames_that_do_not_suit_the_model_warn_once(caplog):
     model = colour().at_depth(10)
     model.sample(FRAME[::-1] / 1)
+    replace(model, grey=True).sample(FRAME[:, :, 0])
     assert not caplog.records
     for _ in range(3):
         model.sample(np.zeros((720, 640), np.uint8))
