@@ -88,12 +88,13 @@ class Commands:
         return json.loads(result.stdout)
 
     def error(self, command, *arguments, **options):
-        """The message of a command that must fail in one or two lines."""
+        """The message of a command that must fail in one or two lines, after fftrain's account of the data, if any."""
         result = self(command, *arguments, **options)
         assert result.exit_code != 0
-        assert result.stderr.startswith("Error: ")
-        assert len(result.stderr.splitlines()) <= 2, result.stderr
-        return result.stderr
+        account, start, message = result.stderr.partition("Error: ")
+        assert start and (not account or "to validate on" in account), result.stderr
+        assert len(message.splitlines()) <= 2, result.stderr
+        return start + message
 
 
 @pytest.fixture
