@@ -96,6 +96,10 @@ class Clock:
     time: Optional[float] = None
     steps: tuple[float, ...] = ()
 
+    def is_noise(self, time: Optional[float], values: Iterable[float]) -> bool:
+        """A line with neither a time nor a number. The next time tells whether it stood for a row."""
+        return time is None and self.time is not None and all(map(math.isnan, values))
+
     def check(self, time: Optional[float], trained: Optional[Pace] = None) -> Optional[Jump]:
         """What is amiss with a row's time. A row with none is taken to be on time."""
         before, self.time = self.time, time if time is None or math.isfinite(time) else None

@@ -84,6 +84,8 @@ class Online:
         """
         cells, time, problems = self._cells(row), _seconds(time), []
         self.progress.rows += 1
+        if self._pace and self.progress.clock.is_noise(time, cells):
+            return self._latest([f"{quoted(self.columns[:1])} {MISSING}"])
         if jump := self.progress.clock.check(time, self._pace):
             problems.append(jump.reason)
             if jump.rows == 0:

@@ -73,10 +73,12 @@ class _Window:
 
     def add(self, row: Row, pace: Optional[Pace]) -> Optional[str]:
         """What is amiss with the row's time."""
+        values = [math.nan] * self._columns if row.values is None else row.values.tolist()
+        if pace and self._clock.is_noise(row.time, values):
+            return None
         jump = self._clock.check(row.time, pace)
         if jump and jump.rows == 0:
             return jump.reason
-        values = [math.nan] * self._columns if row.values is None else row.values.tolist()
         self._missed = self._missed + 1 if any(map(math.isnan, values)) else 0
         if (jump and jump.rows is None) or self._missed > LONGEST_BRIDGE:
             self.rows.clear()

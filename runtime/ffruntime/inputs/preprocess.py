@@ -170,10 +170,14 @@ def one_hot(column: str, cell: str, categories: tuple[str, ...]) -> list[float]:
     return [float(index == found) for index in range(len(categories))]
 
 
+def spelling_key(cell: str) -> str:
+    return name_key(cell).removesuffix(".")
+
+
 def category_index(cell: str, categories: tuple[str, ...]) -> int:
-    """Letter case counts only between categories that differ in nothing else. -1 for none."""
+    """Letter case and a full stop count only between categories that differ in nothing else. -1 for none."""
     exact, loose = _category_indices(categories)
-    return exact.get(cell.strip(), loose.get(name_key(cell), -1))
+    return exact.get(cell.strip(), loose.get(spelling_key(cell), -1))
 
 
 def unknown_category(column: str, cell: str, categories: tuple[str, ...]) -> str:
@@ -183,7 +187,7 @@ def unknown_category(column: str, cell: str, categories: tuple[str, ...]) -> str
 @functools.lru_cache(maxsize=256)
 def _category_indices(categories: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
     loose: dict[str, int] = {}
-    for index, key in enumerate(map(name_key, categories)):
+    for index, key in enumerate(map(spelling_key, categories)):
         loose[key] = -1 if key in loose else index
     return {category: index for index, category in enumerate(categories)}, loose
 

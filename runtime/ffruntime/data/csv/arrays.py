@@ -104,7 +104,14 @@ class Table:
         return replace(table, times=np.concatenate(times)).take(order)
 
     def paced(self) -> "Table":
-        """With the pace of training if it keeps that, or else its own, and without the rows that were sent twice."""
+        """With the pace of training if it keeps that, or else its own, and without the rows that were sent twice.
+
+        Lines with neither a time nor a number go too: the next time tells whether they stood for a row.
+        """
+        if self.times is not None and self.problems and np.isfinite(self.times).any():
+            noise = np.isnan(self.times) & np.isnan(self.values).all(axis=1)
+            if noise.any():
+                return self.take(np.flatnonzero(~noise)).paced()
         steps, trained = self.steps, self.columns.schema.pace
         pace = pace_of(steps, self.values)
         if trained and pace and trained.matches(pace):

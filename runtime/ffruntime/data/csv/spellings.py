@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ffruntime.data.labels import natural_order
-from ffruntime.inputs.preprocess import name_key, quoted
+from ffruntime.inputs.preprocess import quoted, spelling_key
 
 STRAY = 20  # times rarer than the usual spelling
 SHORTEST_WORD = 3
@@ -18,7 +18,7 @@ def distinct_names(column: str, counts: Mapping[str, int]) -> tuple[tuple[str, .
     """
     spellings: dict[str, list[str]] = {}
     for cell, _ in Counter(counts).most_common():
-        spellings.setdefault(name_key(cell), []).append(cell)
+        spellings.setdefault(spelling_key(cell), []).append(cell)
     common = {key: [c for c in cells if counts[c] * STRAY > counts[cells[0]]] for key, cells in spellings.items()}
     varied = [" ".join(cell.split()) for cells in common.values() if len(cells) > 1 for cell in cells]
     careless = any(sum(map(str.isalpha, cell)) >= SHORTEST_WORD for cell in varied) and all(
@@ -35,5 +35,5 @@ def distinct_names(column: str, counts: Mapping[str, int]) -> tuple[tuple[str, .
         ]
         apart += sorted(by_case.values()) * (len(by_case) > 1)
     remarks = [f"In {quoted([column])}, took {', '.join(merged[:5])}{' and so on' * (len(merged) > 5)}."] * bool(merged)
-    remarks += [f"In {quoted([column])}, letter case tells these apart: {quoted(apart)}."] * bool(apart)
+    remarks += [f"In {quoted([column])}, took these as distinct: {quoted(apart)}."] * bool(apart)
     return tuple(names), remarks

@@ -11,7 +11,7 @@ from ffruntime.data.csv.cells import Ambiguous, codes_in, is_missing, readings
 from ffruntime.data.csv.spellings import distinct_names
 from ffruntime.errors import DataError
 from ffruntime.graph.task import Task
-from ffruntime.inputs.preprocess import name_key, quoted
+from ffruntime.inputs.preprocess import category_index, name_key, quoted
 from ffruntime.inputs.schema import is_code
 
 _CLASS_NAME = re.compile(r"(.*[\W_])?(label|class|category|activity|gesture|digit)([\W_]?id)?")
@@ -62,8 +62,9 @@ def read_y(table: Table, task: Task) -> tuple[Optional[np.ndarray], np.ndarray]:
     if all(map(readings, [*task.labels, *names])):
         cells = _values(table, targets[0])
         present &= np.isfinite(cells)
-    indices = np.full(len(text.cells), -1)
-    indices[present] = labels.encode(cells[present], task)
+    indices = np.array([category_index(cell, task.labels) for cell in text.cells])
+    if cells.dtype.kind == "f" or (indices[present] < 0).any():
+        indices[present] = labels.encode(cells[present], task)
     return indices[text.codes], present[text.codes]
 
 
