@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, Optional, TextIO, Union
 
@@ -81,6 +81,13 @@ class RowReader:
                 problem = problem or self._describe(error, line, self.time_positions[-1])
         return values, time, problem
 
+    def rows(self) -> Iterator[Row]:
+        for line, cells in self.sheet:
+            values, time, problem = self.read(line, cells)
+            self.strict &= problem is not None
+            array = None if values is None else np.array(values)
+            yield Row(line, array, time, problem, self.sheet.unfinished, self.group(cells))
+
     def texts(self, cells: list[str]) -> list[str]:
         texts = [cells[position].strip(" \t\0") for position in self.text_positions]
         return ["" if name_key(text) in self.missing else text for text in texts] if self.missing else texts
@@ -142,22 +149,29 @@ def read_rows(
     """A Row for every line of data, as soon as it has arrived. Blank lines and repeats of the header give none.
 
     With a model's `schema`, the file is read as in training, and `time` need not be given. Once one row has been read
-    whole, nothing in the text ends the loop, unless time runs backwards from the start.
+    whole, nothing in the text ends the loop, unless time runs backwards from the start. Even that is no error in a file
+    for a model that knows its pace: it is read from its end.
     """
     with open_sheet(source, [*columns, time] if time else columns, _timed(schema or Schema(), time)) as sheet:
         if schema:
             find_time(sheet, columns)
             if not sheet.path:
                 warn_if_untimed(sheet, schema)
-        reader = RowReader(sheet, columns, guess=schema is not None)
+        rows = RowReader(sheet, columns, guess=schema is not None).rows()
+        if schema and schema.pace and sheet.path:
+            first = list(islice(rows, SURVEYED_ROWS))
+            rows = chain(first, rows)
+            if _runs_backwards([row.time for row in first if row.time is not None]):
+                rows = (row._replace(unfinished=False) for row in reversed(list(rows)))
         times: list[float] = []  # the first few that differ
-        for line, cells in sheet:
-            values, seconds, problem = reader.read(line, cells)
-            if problem is None:
-                reader.strict = False
-            if seconds is not None and len(times) <= BACKWARD_STEPS and seconds not in times[-1:]:
-                times.append(seconds)
-                if sum(elapsed(*pair) < 0 for pair in zip(times, times[1:])) == BACKWARD_STEPS:
+        for row in rows:
+            if row.time is not None and len(times) <= BACKWARD_STEPS and row.time not in times[-1:]:
+                times.append(row.time)
+                if len(times) > BACKWARD_STEPS and _runs_backwards(times):
                     raise DataError(f"{sheet.name} has its newest row first. Sort it by time, oldest first.")
-            array = None if values is None else np.array(values)
-            yield Row(line, array, seconds, problem, sheet.unfinished, reader.group(cells))
+            yield row
+
+
+def _runs_backwards(times: list[float]) -> bool:
+    steps = np.array([elapsed(*pair) for pair in zip(times, times[1:])])
+    return bool((steps < 0).sum() > BACKWARD_STEPS * (steps > 0).sum())

@@ -34,6 +34,7 @@ class Range:
     wild: tuple[float, ...] = ()  # the latest values, while they are wild
     doubt: int = 0
     spikes: tuple[tuple[int, float], ...] = ()  # the row of each recent one, and its height
+    peak: float = 0.0  # the height of the latest that recurred
 
     def check(self, cell: float, value: float, expected: float, first: bool, row: int) -> Optional[str]:
         """What is remarkable about the value. Unless it is a SPIKE or a CODE, it becomes `last`.
@@ -48,6 +49,8 @@ class Range:
                 return CODE if looks_like_code(cell) else SPIKE
             if remark is NEW_LEVEL and not self.level:  # the level that it has left was a long peak
                 self._remember([level], row)
+        elif wild:
+            self.peak = self._height(value)
         elif self.doubt:
             self.doubt -= 1
             self._remember(map(self._height, self.wild), row)

@@ -15,7 +15,7 @@ from ffruntime.data.csv.cells import LARGEST, codes_in
 from ffruntime.data.csv.times import seconds_of
 from ffruntime.errors import DataError, OptionError
 from ffruntime.forecast.gradient import SEGMENTS, Gradient
-from ffruntime.forecast.guards import CODE, LONGEST_SPIKE, NEW_SCALE, SPIKE, Clock, Range
+from ffruntime.forecast.guards import CODE, LONGEST_SPIKE, NEW_SCALE, PEAK_SPREAD, SPIKE, Clock, Range
 from ffruntime.forecast.kalman import push
 from ffruntime.forecast.layers import Layers
 from ffruntime.forecast.mixture import Mixture
@@ -206,7 +206,8 @@ class Online:
     def _score(self, value: float, due: int) -> None:
         misses = self._due[:due] - value
         squares = np.einsum("hn,hn->n", misses, misses)
-        if (worst := max(squares.tolist())) > ABSURD_ERROR:
+        worst = max(squares.tolist())
+        if worst > ABSURD_ERROR and worst > due * (PEAK_SPREAD * self.progress.ranges[0].peak) ** 2:
             squares *= self._errors[-1, 0] / worst  # or one burst of noise would settle the mixture for good
         self._errors *= self._kept
         self._errors += self._rates * (squares + LEAST_ERROR)

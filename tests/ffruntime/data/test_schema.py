@@ -233,6 +233,7 @@ def test_a_short_gap_is_bridged_and_a_long_one_ends_the_window(write, caplog):
         inputs(long, model)
     assert load_samples(long, model.preprocessing, model.task).y.max() == 1184
     without_schema = replace(model, preprocessing=replace(model.preprocessing, schema=None))
+    assert load_samples(long, without_schema.preprocessing, model.task).y.max() == 1199
     assert inputs(long, without_schema) == [[*range(1180, 1185), 1197, 1198, 1199]]
 
 

@@ -54,6 +54,11 @@ def test_repeats_noise_and_midnight_change_no_forecast(follow, tmp_path, piped):
     assert values(forecasts[:200] + forecasts[202:]) == values(follow(write(tmp_path / "a.csv", ROWS), "clean"))
 
 
+def test_a_file_with_its_newest_row_first_is_read_from_its_end(follow, tmp_path):
+    parts = [follow(write(tmp_path / "log.csv", ROWS[:count][::-1], end="")) for count in (100, 240)]
+    assert values(parts[0] + parts[1]) == values(follow(write(tmp_path / "a.csv", ROWS), "clean"))
+
+
 def test_a_short_gap_keeps_the_phase_and_a_long_one_restarts(follow, tmp_path):
     forecasts = follow(write(tmp_path / "a.csv", ROWS[:150] + ROWS[152:200] + ROWS[230:]))
     assert "rows are missing" in forecasts[150].problem and "restarts" in forecasts[198].problem

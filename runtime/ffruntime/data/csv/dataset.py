@@ -14,6 +14,7 @@ from ffruntime.data.csv import targets, windows
 from ffruntime.data.csv.arrays import MOST_PROBLEMS, Table, read_table
 from ffruntime.data.csv.codes import find_codes
 from ffruntime.data.csv.columns import NO_CODES, Columns, settle
+from ffruntime.data.csv.order import pace_of
 from ffruntime.data.csv.sheet import open_sheet, refuse_pipe
 from ffruntime.data.csv.spellings import distinct_names
 from ffruntime.data.disk_array import allocate, chunks, select
@@ -62,7 +63,11 @@ def table_dataset(paths: Paths, options: ReadOptions) -> Dataset:
 
 def table_samples(paths: Paths, preprocessing: Preprocessing, task: Task) -> Samples:
     names = (task.targets or (preprocessing.label_column,)) if preprocessing.label_column else ()
-    return _samples(read_for_model(paths, preprocessing, names, bool(task.horizon)), preprocessing, task)
+    table = read_for_model(paths, preprocessing, names, bool(task.horizon))
+    if not preprocessing.schema and (pace := pace_of(table.steps, table.values)):
+        # Such a model's windows end where time goes back and, unless it forecasts, at gaps.
+        table = replace(table, pace=replace(pace, long=np.inf) if task.horizon else pace)
+    return _samples(table, preprocessing, task)
 
 
 def table_inputs(path: Path, preprocessing: Preprocessing, forecasts: bool) -> Iterator[tuple[str, np.ndarray]]:

@@ -66,7 +66,7 @@ def sample_rate(table: Table) -> Optional[float]:
     steps = steps[np.isfinite(steps)]
     if table.pace and not table.pace.coarse:
         steps = steps[steps <= table.pace.limit]
-    return float(f"{len(steps) / steps.sum():.4g}") if steps.sum() > 0 else None
+    return float(f"{len(steps) / steps.sum():.6g}") if steps.sum() > 0 else None
 
 
 def breaks(table: Table) -> np.ndarray:
