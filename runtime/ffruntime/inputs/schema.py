@@ -9,7 +9,7 @@ from ffruntime.errors import OptionError
 
 LONGEST_BRIDGE = 3  # rows that may be missing from a window
 
-_CODES = re.compile(r"9{2,}|8{3,}|12[78]|255|3276[78]|6553[56]|214748\d*|429496\d*|27315")
+_CODES = re.compile(r"9{2,}8?|8{3,}|12[78]|255|1023|4095|3276[78]|6553[56]|214748\d*|429496\d*|27315")
 
 
 @dataclass(frozen=True)

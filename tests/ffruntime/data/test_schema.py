@@ -156,6 +156,7 @@ def test_thousands_among_hundreds_and_other_encodings_are_named(write):
         ([-200, -200], {}, [-200]),
         ([19.5, 19.5], {"missing": "19.50"}, []),
         ([0, 0], {}, None),
+        ([2000, 2000], {}, None),
         ([-127, 85], {"missing": "none"}, None),
     ],
 )
@@ -196,6 +197,26 @@ def test_two_series_are_refused_until_one_is_chosen(write, layout):
 def test_hours_beside_dates_and_changing_weather_are_one_series(write):
     rows = [(time.date(), time.hour, ["sun", "rain"][int(NOISE[n] > 0)], v) for n, (time, v) in enumerate(HOURLY)]
     assert len(load(write("date,hr,sky,v", rows), **AHEAD).train) == 191
+
+
+def test_series_that_only_two_columns_part(write):
+    rows = [(time, store, item, v) for time, v in HOURLY[:50] for store in (1, 2) for item in (1, 2, 3)]
+    path = write("time,store,item,v", rows)
+    with pytest.raises(DataError, match="--where store=1 --where item=1"):
+        load(path, **AHEAD)
+    assert len(load(path, **AHEAD, where=("store=1", "item=1")).train) == 41
+
+
+@pytest.mark.parametrize("time", [lambda row: row // 3, lambda row: row - 2 * (row > 500)], ids=["coarse", "set back"])
+def test_a_noisy_column_parts_no_series(write, time):
+    rows = [(time(row), round(20 * NOISE[row]), NOISE[-row]) for row in range(1000)]
+    assert load(write("time,humidity,v", rows), **AHEAD).preprocessing.columns == ("v", "humidity")
+
+
+def test_nights_that_every_sample_spans_are_no_gaps(write):
+    path = write("time,v", [(96 * (row // 26) + row % 26, NOISE[row]) for row in range(520)])
+    dataset = load(path, forecast="v", window=48, horizon=12)
+    assert len(dataset.train) == 461 and len(inputs(path, dataset)) == 1
 
 
 SPELLINGS = {

@@ -27,6 +27,7 @@ from ffruntime.inputs.schema import Schema
 
 WINDOW, HORIZON = 48, 12
 MOST_LEFT_OUT = 0.5
+FEWEST_PAUSES = 3
 
 Paths = Union[Path, Sequence[Path]]
 
@@ -44,6 +45,7 @@ def table_dataset(paths: Paths, options: ReadOptions) -> Dataset:
     table = read_to_train(paths, options, bool(window))
     if options.forecast:
         task = Task(targets=table.columns.numbers[:1], horizon=options.horizon or HORIZON)
+        table = _with_pauses(table, window + task.horizon)
     else:
         task, remarks = targets.find_task(table, options.task)
         table = _remarked(table, remarks + _second_labels(table) * task.classifies)
@@ -167,9 +169,12 @@ def _remarked(table: Table, remarks: list[str]) -> Table:
 
 def _with_codes(table: Table, columns: dict[str, np.ndarray], windowed: bool) -> Table:
     """Find each column's error codes, and blank them."""
-    schema, remarks, problems = table.columns.schema, [], []
+    schema, remarks, doubts, problems = table.columns.schema, [], [], []
     for name, column in columns.items():
-        codes = find_codes(column, windowed)
+        codes, doubtful = find_codes(column, windowed)
+        doubts += [
+            f"{quoted([name])} is often just {v:g}. If that is an error code, pass --missing {v:g}." for v in doubtful
+        ]
         for code in codes:
             rows = np.flatnonzero(column == column.dtype.type(code))
             problems.append(f"{table.place(rows[0])}: {quoted([name])} is {code:g}, an error code")
@@ -180,7 +185,18 @@ def _with_codes(table: Table, columns: dict[str, np.ndarray], windowed: bool) ->
             remarks.append(f"In {quoted([name])}, took these error codes as missing values: {listed}.")
     remarks += [f"If they are readings, pass --missing {NO_CODES}."] * bool(remarks)
     problems = [*table.problems, *problems][:MOST_PROBLEMS]
-    return _remarked(replace(table, columns=replace(table.columns, schema=schema), problems=problems), remarks)
+    return _remarked(replace(table, columns=replace(table.columns, schema=schema), problems=problems), remarks + doubts)
+
+
+def _with_pauses(table: Table, length: int) -> Table:
+    """Gaps that come oftener than once in a sample, such as a market's nights, are part of the series' pace."""
+    gaps = np.flatnonzero(table.steps > table.pace.gap) if table.pace else np.zeros(0, int)
+    if not table.pace or len(gaps) * length < len(table.lines) or len(gaps) < FEWEST_PAUSES:
+        return table
+    pace = replace(table.pace, long=float(np.median(table.steps[gaps])))
+    columns = replace(table.columns, schema=replace(table.columns.schema, pace=pace))
+    remark = f"Time pauses every {len(table.lines) // len(gaps)} rows or so, and windows run on across such pauses."
+    return _remarked(replace(table, pace=pace, columns=columns), [remark])
 
 
 def _second_labels(table: Table) -> list[str]:

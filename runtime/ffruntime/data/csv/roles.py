@@ -36,6 +36,7 @@ _GROUPS = [
         "recording|session|trial|run|take|experiment|series|sequence|segment|clip|file|device|machine|group|id",
     )
 ]
+_SOURCE = re.compile(r"(sensor|entity|meter|probe|station|channel|unit)( id| name)?")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*[^\d\s.,:/-]\S{0,5}")
 
 
@@ -75,6 +76,10 @@ def group_rank(column: Column) -> Optional[int]:
     if column.fractional or not column.filled:
         return None
     return next((rank for rank, form in enumerate(_GROUPS) if form.fullmatch(words_of(column.name))), None)
+
+
+def names_a_source(name: str) -> bool:
+    return bool(_SOURCE.fullmatch(words_of(name)))
 
 
 def is_calendar(name: str) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import re
 from collections.abc import Iterable
 from datetime import datetime, timezone
@@ -78,7 +77,7 @@ class Times:
     def _seconds(self, count: float) -> float:
         """Without a unit in the column's name, the size of a Unix time or of a spreadsheet's day number tells it."""
         if self.unit is None and count > 1e9:
-            self.unit = 1e-3 ** min(int(math.log10(count / 1e8) // 3), 3)
+            self.unit = next((unit for unit in _UNITS if 1e8 < count * unit < 2**32), None)
         if self.unit is None and self.named_date and SERIAL_DAYS[0] < count < SERIAL_DAYS[1]:
             self.unit = DAY
         self._fractions |= count < SERIAL_DAYS[0] and count % 1 > 0
