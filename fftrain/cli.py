@@ -108,6 +108,8 @@ def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
     print_table(["mode", *(f"{split} {metric}" for split in splits)], rows)
     last = checkpoint.network.modes["one-pass"].exits[-1].layer
     if last < len(summary.layer_errors):
-        click.echo(f"One-pass stops after layer {last}: the later layers did no better on the validation data.")
+        later = [error for error in summary.layer_errors[last:] if error is not None]
+        best = f" The best later layer's validation {metric} is {form.format(min(later))}." if later else ""
+        click.echo(f"One-pass stops after layer {last}.{best}")
     click.echo(harmless(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs."))
     click.echo(harmless(f"Next: ffexport --target rpi {output}, or see which boards it fits: ffprofile {output}"))

@@ -197,6 +197,8 @@ def test_two_series_are_refused_until_one_is_chosen(write, layout):
 def test_hours_beside_dates_and_changing_weather_are_one_series(write):
     rows = [(time.date(), time.hour, ["sun", "rain"][int(NOISE[n] > 0)], v) for n, (time, v) in enumerate(HOURLY)]
     assert len(load(write("date,hr,sky,v", rows), **AHEAD).train) == 191
+    rows = [(time, "manual" if 50 < n < 150 else "auto", v) for n, (time, v) in enumerate(HOURLY)]
+    assert len(load(write("time,mode,v", rows), **AHEAD).train) == 191
 
 
 def test_series_that_only_two_columns_part(write):

@@ -68,9 +68,12 @@ def _share_times(times: np.ndarray, recordings: np.ndarray, series: np.ndarray) 
 
 
 def _overlap(times: np.ndarray, recordings: np.ndarray, series: np.ndarray) -> bool:
+    """Whether time turns back where another series begins, and they cover much the same stretch of it."""
     order = np.argsort(times)[: np.isfinite(times).sum()]
     whole, summed = (_steps(times[order], parts[order]).sum() for parts in (recordings, series))
-    return bool(summed > 1.2 * whole)
+    steps, changes = _steps(times, recordings), _steps(series, recordings) != 0
+    direction = np.sign(np.nansum(np.sign(steps)))
+    return bool(summed > 1.2 * whole and (direction * steps[changes] < 0).any())
 
 
 def _levels_differ(target: Column, column: Column, recordings: np.ndarray, series: np.ndarray) -> bool:
