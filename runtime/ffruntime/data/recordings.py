@@ -52,8 +52,6 @@ def recorded_dataset(raw: Raw, task: Task, options: ReadOptions) -> Dataset:
 
 
 def recorded_samples(raw: Raw, preprocessing: Preprocessing, task: Task) -> Samples:
-    if preprocessing.kind == "table":
-        raise DataError(f"{raw.x[0]} lacks the column {quoted([preprocessing.label_column])}. Put the labels there.")
     with _as_tables(raw.x) as paths:
         return _samples(read_for_model(paths, preprocessing), raw, preprocessing, task)[0]
 
@@ -135,6 +133,8 @@ def _samples(table: Table, raw: Raw, preprocessing: Preprocessing, task: Task) -
         if not len(starts):
             raise DataError(f"All the recordings are {cause}. Record longer ones, or train with a shorter --window.")
         log.warning("Left out %d recording(s) that are %s.", len(lost), cause)
+    if len(empty := np.setdiff1d(range(len(raw.x)), table.files)):
+        log.warning("Left out %d file(s) that have no rows, such as %s.", len(empty), raw.x[empty[0]])
     y = None if raw.y is None else labels.encode(raw.y, task)[table.files[starts]]
     groups, source = _groups(table, raw, take_of)
     shared = len(np.unique(groups[starts])) < len(starts)

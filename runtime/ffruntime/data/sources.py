@@ -64,7 +64,7 @@ def load_samples(source: Source, preprocessing: Preprocessing, task: Task, split
 
         samples = table_samples(_chosen_split(found.raw, source, split).x, preprocessing, task)
         classes = {entry.folders[0] if entry.folders else entry.path.stem.partition(".")[0] for entry in found.entries}
-        if samples.y is not None or not any(map(found.wanted.knows, classes)):
+        if samples.y is not None or preprocessing.kind == "table" or not any(map(found.wanted.knows, classes)):
             return samples
     return _samples(_chosen_split(_labelled(found), source, split), preprocessing, task)
 

@@ -122,6 +122,24 @@ def test_groups_by_subfolder_or_name(tmp_path, pattern):
     assert sizes(tmp_path) == [12, 0, 0] and np.bincount(groups).tolist() == [4, 4, 4]
 
 
+def test_named_training_files_beside_more_test_files_without_labels(tmp_path):
+    save(tmp_path, "train/{label}.{i}.png")
+    save(tmp_path, "test1/{n}.png", 9)
+    dataset = load_dataset(tmp_path)
+    assert dataset.test is None and dataset.train.y.tolist() == load_samples(tmp_path, GREY, PETS, "train").y.tolist()
+
+
+def test_splits_in_names(tmp_path):
+    save(tmp_path, "{label}_train_{i}.png")
+    save(tmp_path, "{label}_test_{i}.png", 1)
+    assert sizes(tmp_path) == [8, 0, 2]
+
+
+def test_numbered_folders_around_the_classes_are_not_taken_silently(tmp_path, caplog):
+    save(tmp_path, "day{i}/{label}/1.png")
+    assert load_dataset(tmp_path).task.outputs == 4 and "If their subfolders are the classes" in caplog.text
+
+
 def test_a_name_with_two_possible_labels_is_not_taken_silently(tmp_path, caplog):
     save(tmp_path, "{label}_{who}_{i}.png", 6)
     load_dataset(tmp_path)
@@ -141,6 +159,7 @@ def test_a_group_on_both_sides_of_the_users_split_is_named(tmp_path, caplog):
         ("labels.csv", "id;breed", "{n};{label}"),
         ("labels.txt", "", "images/{n}.png {label}"),
         ("images/_classes.csv", "filename, cat, dog", "{n}.png, {cat}, {dog}"),
+        ("metadata.jsonl", "", '{{"file_name": "images/{n}.png", "label": "{label}"}}'),
         ("meta/all.csv", "path,fold,target,category", "C:\\pets\\{n}.png,{n},{dog},{label}"),
     ],
 )

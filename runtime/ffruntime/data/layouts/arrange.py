@@ -86,12 +86,14 @@ def _entries(root: Path, paths: Sequence[Path]) -> list[Entry]:
 def _warn_of_others(listing: Listing) -> None:
     if found := files.having(files.UNSUPPORTED[listing.kind], listing.others):
         log.warning("Left out %d file(s) such as %s. %s", len(found), listing.name(found[0]), CONVERT)
-    for kind in ("table",) if listing.kind == "table" else ("image", "sound"):
-        if found := files.of_kind(kind, listing.others):
-            like = quoted([listing.entries[0].path.name])
-            log.warning(
-                "Left out %d file(s) such as %s, as most are like %s.", len(found), listing.name(found[0]), like
-            )
+    rivals = files.of_kind("table", listing.others)
+    if listing.kind != "table":
+        rivals = files.having(files.SUFFIXES["image"] | files.SUFFIXES["sound"] | {".csv"}, listing.others)
+    if rivals:
+        suffix = quoted([listing.entries[0].path.suffix])
+        log.warning(
+            "Left out %d file(s) such as %s: the samples are %s files.", len(rivals), listing.name(rivals[0]), suffix
+        )
 
 
 def _leave_out_unlearned(listing: Listing) -> None:

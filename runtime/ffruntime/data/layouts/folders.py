@@ -59,5 +59,6 @@ def _warn_of_doubts(listing: Listing) -> None:
         if split and not rest and not listing.wanted.knows(name):
             message = "Took %s as a class. If it is a split, put it beside a folder for the others: train/ and test/."
             log.warning(message, quoted([name]))
-    if nested and _are_people(listing):
-        log.warning("Took %s as the classes. If they are groups, put them inside the classes.", quoted(nested, 3))
+    numbered = len(nested) > 1 and len({name.rstrip("0123456789") for name in nested} - {""}) == 1
+    if (numbered or any(map(is_filler, nested))) and listing.wanted.labels is None:
+        log.warning("Took %s as classes. If their subfolders are the classes, put those on top.", quoted(nested, 3))

@@ -1,6 +1,7 @@
-"""Lists that name the samples: labels.csv, Roboflow's _classes.csv, or a testing_list.txt."""
+"""Lists that name the samples: labels.csv, metadata.jsonl, Roboflow's _classes.csv, or a testing_list.txt."""
 
 import csv
+import json
 import logging
 import re
 from collections import Counter
@@ -43,7 +44,7 @@ class List:
 def take_lists(listing: Listing) -> list[Path]:
     """The lists among the files. They are no samples, even where those are tables too."""
     index = _Index(listing)
-    texts = having(TABLE_SUFFIXES, [*listing.others, *(entry.path for entry in listing.entries)])
+    texts = having(TABLE_SUFFIXES | {".jsonl"}, [*listing.others, *(entry.path for entry in listing.entries)])
     paths = {path: None for path in texts if _naming_column(_rows(path, SURVEYED_LINES), index) is not None}
     listing.others = [path for path in listing.others if path not in paths]
     listing.entries = [entry for entry in listing.entries if entry.path not in paths] or listing.entries
@@ -109,10 +110,20 @@ def _rows(path: Path, most: Optional[int] = None) -> list[list[str]]:
         mark = max(",;\t", key="".join(lines[:1]).count)
         if not lines or "\0" in lines[0]:
             return []
+        if path.suffix.lower() == ".jsonl":
+            return _record_rows(lines)
         if mark not in lines[0]:  # a name, which may hold spaces, and perhaps a label
             return [re.split(r"(?<=\.\w{3})\s+|(?<=\.\w{4})\s+", line.strip(), maxsplit=1) for line in lines]
         rows = csv.reader((line.replace("\0", "") for line in lines), delimiter=mark, skipinitialspace=True)
         return [[cell.strip() for cell in row] for row in rows]
+
+
+def _record_rows(lines: list[str]) -> list[list[str]]:
+    try:
+        records = [json.loads(line) for line in lines]
+        return [list(records[0]), *([str(record.get(name, "")) for name in records[0]] for record in records)]
+    except (ValueError, TypeError, AttributeError):
+        return []
 
 
 def _naming_column(rows: list[list[str]], index: _Index) -> Optional[int]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Optional
 
 from ffruntime.data.layouts.listing import Entry, Listing
+from ffruntime.data.layouts.splits import SPLIT_WORD
 from ffruntime.inputs.preprocess import name_key, quoted
 
 PERSON = re.compile(
@@ -30,17 +31,18 @@ Labels = list[Optional[str]]
 
 def read_labels(listing: Listing) -> None:
     """The label is the start of the name: as much of it as gives classes, or gives those of the model."""
-    stems = _stems(listing.entries)
-    labels = next((labels for labels in _readings(stems) if _are_classes(labels, listing.kind)), None)
-    if listing.wanted.labels is not None:
-        known = max(_readings(stems), key=lambda labels: sum(map(listing.wanted.knows, labels)))
-        if 2 * sum(map(listing.wanted.knows, known)) > len(known):
+    stems, wanted = _stems(listing.entries), listing.wanted
+    # A test split often has no labels, so the training split decides.
+    rows = [row for row, entry in enumerate(listing.entries) if entry.split == "train"] or range(len(stems))
+    readings = [(labels, [labels[row] for row in rows]) for labels in _readings(stems)]
+    labels = next((labels for labels, deciding in readings if _are_classes(deciding, listing.kind)), None)
+    if wanted.labels is not None:
+        known, deciding = max(readings, key=lambda reading: sum(map(wanted.knows, reading[1])))
+        if 2 * sum(map(wanted.knows, deciding)) > len(deciding):
             log.info("The labels are taken from the file names.")
             labels = known
-        elif labels and not listing.wanted.numbers:
+        elif labels and not (wanted.numbers and "".join(filter(None, labels)).isdecimal()):
             log.warning("The files count as unlabelled: the model does not know names like %s.", _examples(labels))
-            labels = None
-        elif labels and not all(label and label.isdecimal() for label in labels):
             labels = None
     elif labels and _cross(rests := [_rest(stem, label) for stem, label in zip(stems, labels)], labels):
         message = "Took %s in the file names as classes, and %s as groups. If that is wrong, give each class a folder."
@@ -68,8 +70,12 @@ def read_groups(listing: Listing) -> None:
 
 
 def _stems(entries: list[Entry]) -> list[str]:
+    """The names without what they all say of a person or a split."""
     stems = [entry.path.stem.partition(".rf.")[0] for entry in entries]
-    return [PERSON.sub("", stem).strip(" _-") for stem in stems] if all(map(PERSON.search, stems)) else stems
+    for pattern in PERSON, SPLIT_WORD:
+        if all(map(pattern.search, stems)):
+            stems = [pattern.sub("", stem).strip(" _-") for stem in stems]
+    return stems
 
 
 def _readings(stems: list[str]) -> Iterator[Labels]:

@@ -15,14 +15,16 @@ SPLITS = {
 # Words that say nothing of what a folder holds.
 FILLERS = "data|sets?|splits?|lists?|files|samples|images?|imgs?|photos|pictures|audio|sounds|clips|wavs?|csvs?|logs"
 
+SPLIT_WORD = re.compile(rf"(^|[\s_-])({'|'.join(SPLITS.values())})(?![^\W\d_])", re.IGNORECASE)
+
 _FILL = f"(?:{FILLERS})*"
-_SPLIT_WORD = re.compile(_FILL + f"(?:{'|'.join(f'(?P<{name}>{words})' for name, words in SPLITS.items())})" + _FILL)
+_FILLED_WORD = re.compile(_FILL + f"(?:{'|'.join(f'(?P<{name}>{words})' for name, words in SPLITS.items())})" + _FILL)
 
 
 def split_of(name: str) -> tuple[Optional[str], tuple[str, ...]]:
     """The split that a name speaks of, and its other words."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    found = {word: match.lastgroup for word in words if (match := _SPLIT_WORD.fullmatch(word))}
+    found = {word: match.lastgroup for word in words if (match := _FILLED_WORD.fullmatch(word))}
     rest = tuple(word for word in words if word not in found and not is_filler(word))
     return (next(iter(found.values())) if len(set(found.values())) == 1 else None), rest
 
@@ -44,27 +46,35 @@ def read_folders(listing: Listing) -> None:
 
 
 def read_file_names(listing: Listing) -> None:
-    """Tables such as train.csv and test.csv."""
-    if listing.kind == "table" and all(entry.split == "train" for entry in listing.entries):
-        splits = _splits_among({entry.path.stem for entry in listing.entries}, lone=False)
+    """Tables such as train.csv and test.csv, or files of any kind that all name their split."""
+    stems = {entry.path.stem for entry in listing.entries}
+    if all(entry.split == "train" for entry in listing.entries) and (
+        listing.kind == "table" or all(map(SPLIT_WORD.search, stems))
+    ):
+        splits = {name: split for family in _families(stems) if _is_whole(family) for name, split in family.items()}
         for entry in listing.entries:
             entry.split = splits.get(entry.path.stem, "train")
 
 
-def _splits_among(names: Iterable[str], lone: bool) -> dict[str, str]:
-    """Splits differ only in the word for them, so train/ beside bus/ or test_tube/ holds pictures of trains.
+def _splits_among(names: set[str], lone: bool) -> dict[str, str]:
+    """With `lone`, they need not include both a training split and another, if there is nothing else."""
+    if lone and all(split and not rest for split, rest in map(split_of, names)):
+        return next(iter(_families(names)), {})
+    return next(filter(_is_whole, _families(names)), {})
 
-    With `lone`, they need not include both a training split and another, if there is nothing else.
-    """
+
+def _families(names: Iterable[str]) -> list[dict[str, str]]:
+    """Splits differ only in the word for them, so train/ beside bus/ or test_tube/ holds pictures of trains."""
     families: dict[tuple[str, ...], dict[str, str]] = {}
     for name in names:
         split, rest = split_of(name)
-        families.setdefault(rest if split else ("", name), {})[name] = split or ""
-    for _, family in sorted(families.items()):
-        found = set(family.values())
-        if ("train" in found and len(found) > 1) or (lone and len(families) == 1 and () in families):
-            return family
-    return {}
+        if split:
+            families.setdefault(rest, {})[name] = split
+    return [families[rest] for rest in sorted(families)]
+
+
+def _is_whole(family: dict[str, str]) -> bool:
+    return {"train"} < set(family.values())
 
 
 def _assign(listing: Listing, splits: dict[str, str], depth: int) -> None:
