@@ -61,4 +61,5 @@ def _time(sample: Preprocessing) -> str:
     column, rate = quoted([sample.schema.time]), sample.rate
     if not rate:
         return f"{column}, in an unknown unit" if sample.kind == "series" else column
-    return f"{column}, at {rate:.4g} Hz" if rate >= 1 else f"{column}, every {1 / rate:,.4g} s"
+    seconds = float(f"{1 / rate:.3g}")
+    return f"{column}, at {rate:.4g} Hz" if rate >= 1 else f"{column}, every {seconds:,g} s"
