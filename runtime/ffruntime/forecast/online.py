@@ -126,20 +126,24 @@ class Online:
         due = min(progress.filled - self.window + 1, self.horizon)
         values, remark = self._clean(cells, problems)
         arrived = remark not in SKIPPED
+        learns = arrived and due > 0 and progress.filled
         if due > 0 and (arrived or remark is SPIKE):
-            self._count(cells[0], due, level)
+            misses = self._due[:due] - values[0]
+            squares = np.einsum("hn,hn->n", misses, misses)
+            steady = not remark and self._levels.count(level) == len(self._levels)
+            self._squares += squares if steady else self._squares_as_given(cells[0], due, level)
+            self._scored += due
         progress.missed = 0 if arrived else progress.missed + 1
         progress.unbroken = progress.unbroken + 1 if arrived else 0
         if progress.filled and progress.missed > max(self.horizon, LONGEST_SPIKE):
             problems.append("the window restarts")
             self._empty_window()
-        learns = arrived and due > 0 and progress.filled
         if arrived or progress.filled:
             progress.filled += 1
             self._history[:-1] = self._history[1:]
             self._history[-1] = values
         if learns:
-            self._score(values[0], due)
+            self._score(squares, due)
             self.learner.learn(self._history, progress.unbroken, due)
         if progress.filled < self.window:
             return self._latest(problems)
@@ -193,19 +197,13 @@ class Online:
             values.append(min(max(expected, known.low), known.high) if remark in SKIPPED else known.last)
         return values, on_target
 
-    def _count(self, cell: float, due: int, level: float) -> None:
-        """Hold the forecasts, as they were given, against the reading as it came."""
+    def _squares_as_given(self, cell: float, due: int, level: float) -> np.ndarray:
+        """The errors that a user sees, where the model sees a spike replaced and a change of level taken out."""
         gain, offset = self._scales[0]
-        misses = self._due[:due] - (cell * gain + offset - level)
-        if self._levels.count(level) < len(self._levels):
-            moves = np.array(self._levels)[:due, None] - level
-            misses[: len(moves)] += moves
-        self._squares += np.einsum("hn,hn->n", misses, misses)
-        self._scored += due
+        levels = np.array([*self._levels, *[level] * due][:due])
+        return np.square(self._due[:due] + levels[:, None] - (cell * gain + offset)).sum(axis=0)
 
-    def _score(self, value: float, due: int) -> None:
-        misses = self._due[:due] - value
-        squares = np.einsum("hn,hn->n", misses, misses)
+    def _score(self, squares: np.ndarray, due: int) -> None:
         worst = max(squares.tolist())
         if worst > ABSURD_ERROR and worst > due * (PEAK_SPREAD * self.progress.ranges[0].peak) ** 2:
             squares *= self._errors[-1, 0] / worst  # or one burst of noise would settle the mixture for good
