@@ -1,8 +1,10 @@
 """From a checkpoint to a bundle."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,10 +26,12 @@ from ffruntime.graph.network import Network
 from ffruntime.graph.probes import probes
 from ffruntime.measure.accuracy import Evaluation, evaluate
 from ffruntime.model import Model
-from fftrain.checkpoint import read_checkpoint
+from fftrain.checkpoint import CONVERT, Checkpoint, read_checkpoint
 from fftrain.trained import Trained
 
 DEFAULT_FOLDER = "bundle"
+
+log = logging.getLogger("ffedge")
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,14 @@ def export(
     """Write a bundle for `target`, as `ffexport` does. If anything fails, `output` stays as it was."""
     board = _with_formats(load_board(target), formats)
     folder = Path(output or DEFAULT_FOLDER)
+    if not isinstance(model, str | PathLike | Trained):
+        raise OptionError(f"The model is a {type(model).__name__}. Give a checkpoint's path, or a Trained.\n{CONVERT}")
     checkpoint = model.checkpoint if isinstance(model, Trained) else read_checkpoint(model)
     title = "model" if isinstance(model, Trained) else Path(model).name
     check_replaceable(folder, force)
     network = network_at(precision, checkpoint, [board])
+    if precision == "int8":
+        _heed_int8_check(checkpoint)
     samples = load_samples(data, network.preprocessing, network.task, split="test") if data else None
     model_id = checkpoint.model_id(precision)
     identity = (model_id, checkpoint.summary.settings.rule)
@@ -78,6 +86,14 @@ def export(
     with staged(folder) as draft:
         _write(draft, files | bundle_reports(profile))
     return Export(folder, board, network, tuple(checked), evaluations, profile)
+
+
+def _heed_int8_check(checkpoint: Checkpoint) -> None:
+    check = checkpoint.summary.int8
+    if check and (warning := check.warning(checkpoint.network.task.classifies)):
+        if check.is_ruinous:
+            raise OptionError(f"int8 ruins this model, so no bundle was written.\n{warning}")
+        log.warning(warning)
 
 
 def _with_formats(board: Board, formats: Sequence[str]) -> Board:

@@ -5,7 +5,7 @@ import io
 import json
 import pickle
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from fftrain.settings import Settings
 
 CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 2
 CONVERT = "To use a PyTorch network, pass it to fftrain.fit(data, model=network, pretrained=True)."
+NOTABLE_POINTS, RUINOUS_POINTS = 1.0, 10.0  # lost as int8
 
 
 class CheckpointError(FFError):
@@ -39,6 +40,30 @@ class Epoch:
     epoch: int
     loss: float
     layer_errors: tuple[float | None, ...]  # on validation data; None for a layer without a readout
+
+
+@dataclass(frozen=True)
+class Int8Check:
+    """The one-pass mode as int8 beside itself in float, on the same validation samples."""
+
+    samples: int
+    float_error: float
+    int8_error: float
+    points_lost: float  # of error; for numbers, of the RMSE as a percentage of the targets' deviation
+    is_clear: bool  # whether the loss is more than chance
+
+    @property
+    def is_ruinous(self) -> bool:
+        return self.is_clear and self.points_lost >= RUINOUS_POINTS
+
+    def warning(self, classifies: bool) -> str | None:
+        if self.points_lost < NOTABLE_POINTS:
+            return None
+        metric, form = ("error", "{:.1f}%") if classifies else ("RMSE", "{:.4g}")
+        return (
+            f"As int8, the {metric} on {self.samples:,} validation samples goes from {form.format(self.float_error)} "
+            f"to {form.format(self.int8_error)}. On a Linux board, export with --precision float to avoid that."
+        )
 
 
 @dataclass(frozen=True)
@@ -54,6 +79,10 @@ class Summary:
     settings: Settings
     history: tuple[Epoch, ...]
     own_classifier: bool = False  # whether the last readout is the one that a pretrained network came with
+    int8: Int8Check | None = None  # a checkpoint of format version 1 has none, nor any of the following
+    labels: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()  # the names of the input columns
+    samples: dict[str, int] = field(default_factory=dict)  # how many are in `train`, `validation` and `test`
 
 
 @dataclass(frozen=True)
@@ -75,9 +104,10 @@ class Checkpoint:
     network: Network  # float, with the norms folded in
     ranges: dict[str, tuple[float, float]]
     state: dict[str, Tensor]  # of the rule's PyTorch modules; a pretrained network has none
+    for_int8: Arrays = field(default_factory=dict)  # float parameters that suit the int8 network better
 
     def int8(self) -> Network:
-        return quantize(self.network, self.ranges)
+        return quantize(replace(self.network, parameters={**self.network.parameters, **self.for_int8}), self.ranges)
 
     @cached_property
     def _record(self) -> dict[str, Any]:
@@ -96,7 +126,7 @@ class Checkpoint:
 
     @cached_property
     def checksum(self) -> str:
-        return _checksum(self._record, stored_arrays(self.network), self.state)
+        return _checksum(self._record, stored_arrays(self.network), self.state, self.for_int8)
 
     @cached_property
     def identity(self) -> str:
@@ -108,23 +138,27 @@ class Checkpoint:
         return hashlib.sha256(f"{self.identity} {precision}".encode()).hexdigest()[:16]
 
     def save(self, path: str | Path) -> None:
-        arrays = {name: torch.from_numpy(array) for name, array in stored_arrays(self.network).items()}
+        arrays, for_int8 = (
+            {name: torch.from_numpy(array) for name, array in part.items()}
+            for part in (stored_arrays(self.network), self.for_int8)
+        )
         content = {"checksum": self.checksum, "identity": self.identity, "record": self._record}
-        write_file(Path(path), CHECKPOINT, content | {"arrays": arrays, "state": self.state})
+        write_file(Path(path), CHECKPOINT, content | {"arrays": arrays, "state": self.state, "for_int8": for_int8})
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
     content = read_file(Path(path), CHECKPOINT)
     try:
-        plain, arrays = content["record"], {name: tensor.numpy() for name, tensor in content["arrays"].items()}
-        if _checksum(plain, arrays, content["state"]) != content["checksum"]:
+        plain, parts = content["record"], (content["arrays"], content.get("for_int8", {}))
+        arrays, for_int8 = ({name: tensor.numpy() for name, tensor in part.items()} for part in parts)
+        if _checksum(plain, arrays, content["state"], for_int8) != content["checksum"]:
             raise ValueError("its checksum does not match")
         if content["format_version"] == 1:
             plain = version1.migrated(plain) | {"index": to_plain(version1.index_of(arrays))}
         record = from_plain(Record, plain)
         network = Network(record.preprocessing, record.task, record.layers, record.modes, {})
         checkpoint = Checkpoint(
-            record.summary, with_arrays(network, arrays, record.index), record.ranges, content["state"]
+            record.summary, with_arrays(network, arrays, record.index), record.ranges, content["state"], for_int8
         )
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise CheckpointError(f"{path} is damaged: {error}. Copy it again, or train it again.") from None
@@ -132,9 +166,9 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     return checkpoint
 
 
-def _checksum(record: dict[str, Any], arrays: Arrays, state: dict[str, Tensor]) -> str:
+def _checksum(record: dict[str, Any], arrays: Arrays, state: dict[str, Tensor], for_int8: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
-    for array in (*arrays.values(), *(tensor.numpy() for tensor in state.values())):
+    for array in (*arrays.values(), *(tensor.numpy() for tensor in state.values()), *for_int8.values()):
         digest.update(array.tobytes())
     return digest.hexdigest()
 

@@ -116,7 +116,11 @@ class _Writer:
 
     @translate.register
     def _(self, op: Activation) -> None:
-        self.store(op, self.activate(self.real(op.inputs[0]), op.function))
+        def gained(x: str, role: str) -> str:
+            return self.emit("Mul", x, self.constant(op.key(role))) if op.gains else x
+
+        y = self.activate(gained(self.real(op.inputs[0]), "input_gain"), op.function)
+        self.store(op, gained(y, "output_gain"))
 
     @translate.register
     def _(self, op: AddLabel) -> None:

@@ -106,13 +106,14 @@ class _Writer:
     def _(self, op: Activation) -> None:
         """In float, since the int8 operators of most engines are a step off here and there."""
         x, shape = self.real(op.inputs[0]), self.shape(op.output)
+        x = self.multiply(x, self.constant(op, "input_gain")) if op.gains else x
         if op.function == "hard_sigmoid":
             y = self.multiply(self.add(x, self.file.literal([3.0]), "relu6"), self.file.literal([1 / 6]))
         elif op.function == "swish":
             y = self.multiply(x, self.file.emit(Code.LOGISTIC, [x], shape))
         else:
             y = self.file.emit(FUNCTIONS[op.function], [x], shape)
-        self.store(op, y)
+        self.store(op, self.multiply(y, self.constant(op, "output_gain")) if op.gains else y)
 
     @translate.register
     def _(self, op: AddLabel) -> None:

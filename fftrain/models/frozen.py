@@ -1,4 +1,4 @@
-"""A float network that is data, as a PyTorch module."""
+"""A network that is data, as a PyTorch module."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,20 +7,22 @@ from torch import Tensor, nn
 
 from ffruntime.graph.exits import Plan, usual_plans
 from ffruntime.graph.network import INPUT, Network
-from fftrain.models.torch_ops import run_in_torch, weights_of
+from ffruntime.graph.quantize import dequantize
+from fftrain.models.torch_ops import rounded, run_in_torch, weights_of
 
 
 class Frozen(nn.Module):
-    """It answers as a `Rule` does, and does not learn."""
+    """It answers as a `Rule` does, and does not learn. An int8 one computes in float, and rounds each tensor."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self._network, self._index = network, {op.output: index for index, op in enumerate(network.ops)}
+        parameters = dequantize(network).parameters
         self.weights = nn.ModuleList(
             nn.ParameterDict(
                 {
                     role: nn.Parameter(tensor.clone(), requires_grad=False)
-                    for role, tensor in weights_of(op, network.parameters).items()
+                    for role, tensor in weights_of(op, parameters).items()
                 }
             )
             for op in network.ops
@@ -52,7 +54,8 @@ class Frozen(nn.Module):
         last_readers = {name: op for op in ops for name in op.inputs}
         for op in ops:
             weights = self.weights[self._index[op.output]]
-            held[op.output] = run_in_torch(op, [held[name] for name in op.inputs], weights)  # type: ignore[arg-type]
+            result = run_in_torch(op, [held[name] for name in op.inputs], weights)  # type: ignore[arg-type]
+            held[op.output] = rounded(result, self._network.quantization.get(op.output))
             held = {name: value for name, value in held.items() if name in names or last_readers[name] is not op}
         return {name: held[name] for name in names}
 

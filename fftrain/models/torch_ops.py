@@ -13,9 +13,11 @@ from torch import Tensor
 
 from ffruntime.errors import OptionError
 from ffruntime.graph.ops import Inputs, Operation
+from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.energy import Energy, grid_matrix
 from ffruntime.graph.ops.pool import Pool
-from ffruntime.graph.tensors import Arrays
+from ffruntime.graph.tensors import Arrays, Quantization
 from ffruntime.graph.windows import Padding
 
 Weights = Mapping[str, Tensor]  # an operation's parameters, by role
@@ -28,11 +30,15 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "swish": F.silu,
 }
-ROLES = ("weight", "bias", "gain", "offset")
+ROLES = ("weight", "bias", "gain", "offset", "input_gain", "output_gain")
+
+
+def runs_in_torch(op: Operation) -> bool:
+    return op.kind in _TRANSLATIONS
 
 
 def run_in_torch(op: Operation, inputs: list[Tensor], weights: Weights) -> Tensor:
-    if op.kind not in _TRANSLATIONS:
+    if not runs_in_torch(op):
         raise OptionError(f"{op.output} is the operation {op.kind!r}, which a pretrained network cannot hold.")
     return _TRANSLATIONS[op.kind](op, weights, *inputs)
 
@@ -45,6 +51,23 @@ def weights_of(op: Operation, parameters: Arrays) -> dict[str, Tensor]:
 def apply_in_torch(op: Operation, inputs: Inputs, parameters: Arrays) -> np.ndarray:
     """What `op.apply` gives."""
     return run_in_torch(op, [torch.from_numpy(x) for x in inputs], weights_of(op, parameters)).numpy()
+
+
+def rounded(values: Tensor, quantization: Quantization | None) -> Tensor:
+    """The nearest real values that the tensor can hold."""
+    if quantization is None:
+        return values
+    zero, scale = quantization.zero_point, quantization.scale
+    return (values / scale).round_().clamp_(-128 - zero, 127 - zero).mul_(scale)
+
+
+def _activation(op: Activation, weights: Weights, x: Tensor) -> Tensor:
+    function = FUNCTIONS[op.function]
+    return function(x * weights["input_gain"]).mul_(weights["output_gain"]) if op.gains else function(x)
+
+
+def _energy(op: Energy, weights: Weights, x: Tensor) -> Tensor:
+    return (x.new_tensor(grid_matrix(*x.shape[1:3])) @ x.square().flatten(1, 2)).flatten(1)
 
 
 def _conv(op: Conv, weights: Weights, x: Tensor) -> Tensor:
@@ -69,10 +92,11 @@ def _bounded(op: Any, y: Tensor) -> Tensor:
 
 
 _TRANSLATIONS: dict[str, Callable[..., Tensor]] = {
-    "activation": lambda op, weights, x: FUNCTIONS[op.function](x),
+    "activation": _activation,
     "add": lambda op, weights, shortcut, branch: _bounded(op, shortcut + branch),
     "affine": lambda op, weights, x: torch.addcmul(weights["offset"], x, weights["gain"]),
     "conv": _conv,
+    "energy": _energy,
     "gate": lambda op, weights, x, factors: x * factors,
     "linear": lambda op, weights, x: F.linear(x.flatten(1), weights["weight"], weights["bias"]),
     "mean": lambda op, weights, x: x.mean(dim=(1, 2), keepdim=True),

@@ -1,5 +1,6 @@
 """From a trained rule to a checkpoint: calibrate, choose the modes, and measure."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +9,23 @@ from ffruntime.data import Samples
 from ffruntime.forecast.mixture import rehearse
 from ffruntime.graph.calibrate import calibrate_and_read
 from ffruntime.graph.exits import Outputs, answer_in_mode, choose_modes
-from ffruntime.graph.metrics import error_of
-from ffruntime.graph.network import ONE_PASS, Network
-from fftrain.checkpoint import Checkpoint, Summary
+from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
+from ffruntime.graph.network import EARLY_EXIT, ONE_PASS, Network
+from fftrain.checkpoint import Checkpoint, Int8Check, Summary
+from fftrain.models.equalize import with_equalized_input
 from fftrain.models.frozen import Frozen
 from fftrain.models.torch_ops import apply_in_torch
 from fftrain.rules.base import Rule
 from fftrain.settings import Settings
 from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.loop import Trainer
-from fftrain.training.scoring import layer_errors, outputs_of, settle_norms
+from fftrain.training.scoring import layer_errors, one_pass_answers, outputs_of, settle_norms
 
 MOST_SEEN = 5000  # training samples, for the norms and the training error
 CALIBRATION_MACS = 4e10  # of samples times MACs: a few seconds of numpy
+CHECK_MACS, FEWEST_CHECKED = 1e10, 300  # the same for the check of int8, and the samples that it takes anyway
+
+log = logging.getLogger("ffedge")
 
 
 def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
@@ -29,11 +34,14 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     settle_norms(rule, seen.x, np.asarray(seen.y))
     outputs = outputs_of(rule, trainer.validation.x)
     network = rule.network()
-    if rule.task.horizon:
+    if rule.task.horizon:  # a stream reads the units of its columns from the first operation, so that stays as it is
         network = _with_warm_filters(network, trainer.train, trainer.validation)
+    else:
+        network = with_equalized_input(network, seen.x[calibration_rows(network, seen)])
     network = replace(network, modes=choose_modes(network, rule.plans(), outputs, validation_y))
     errors = layer_errors(rule, outputs, validation_y)
-    checkpoint = measured(rule, network, seen, test, trainer.settings, errors)
+    checkpoint = measured(rule, network, (trainer.train, trainer.validation, test), trainer.settings, errors)
+    checkpoint = with_int8_check(checkpoint, trainer.validation, outputs)
     return replace(
         checkpoint,
         summary=replace(checkpoint.summary, history=tuple(trainer.history)),
@@ -44,14 +52,13 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
 def measured(
     module: Rule | Frozen,
     network: Network,
-    seen: Samples,
-    test: Samples | None,
+    splits: tuple[Samples, Samples, Samples | None],
     settings: Settings,
     errors_by_layer: tuple[float | None, ...],
 ) -> Checkpoint:
-    """Calibrate a network that has its modes, and score it. Each of the training samples `seen` runs once."""
-    macs = {name: sum(graph.macs for graph in network.segments(name)) for name in network.modes}
-    first = spread_rows(seen, int(np.clip(CALIBRATION_MACS / max(macs.values()), 256, MOST_SEEN)))
+    """Calibrate a network that has its modes, and score it. The splits are for training, validation and test."""
+    seen, test = spread(splits[0], MOST_SEEN), splits[2]
+    first = calibration_rows(network, seen)
     rest = np.setdiff1d(np.arange(len(seen)), first)
     apply = apply_in_torch if isinstance(module, Frozen) else None
     (ranges, statistics), outputs = calibrate_and_read(network, seen.x[first], apply)
@@ -64,15 +71,43 @@ def measured(
 
     summary = Summary(
         parameters=module.parameter_count,
-        macs=macs[ONE_PASS],
+        macs=sum(graph.macs for graph in network.segments(ONE_PASS)),
         train_errors=errors(outputs, np.asarray(seen.y)[np.r_[first, rest]]),
         validation_errors={name: mode.error for name, mode in network.modes.items()},
         test_errors=errors(outputs_of(module, test.x), np.asarray(test.y)) if test else {},
         layer_errors=errors_by_layer,
         settings=settings,
         history=(),
+        labels=network.task.labels,
+        inputs=network.preprocessing.columns,
+        samples={name: len(part or ()) for name, part in zip(("train", "validation", "test"), splits, strict=True)},
     )
+    if EARLY_EXIT in network.modes and len(network.modes[EARLY_EXIT].exits) == 1:
+        log.info(
+            "Early exit will save nothing: the validation data shows no earlier stop that is both safe and faster."
+        )
     return Checkpoint(summary, replace(network, statistics={**network.statistics, **statistics}), ranges, {})
+
+
+def calibration_rows(network: Network, seen: Samples) -> np.ndarray:
+    """The samples that give the ranges."""
+    macs = network.graph([layer.output for layer in network.layers], "each").macs
+    return spread_rows(seen, int(np.clip(CALIBRATION_MACS / macs, 256, MOST_SEEN)))
+
+
+def with_int8_check(checkpoint: Checkpoint, validation: Samples, in_float: Outputs) -> Checkpoint:
+    """Measure what int8 loses on the validation samples, whose float outputs are given, and say so if it matters."""
+    int8 = checkpoint.int8()
+    rows = spread_rows(validation, max(int(CHECK_MACS / checkpoint.summary.macs), FEWEST_CHECKED))
+    x, y = validation.x[rows], np.asarray(validation.y)[rows]
+    answers = answer_in_mode(int8, ONE_PASS, in_float)[rows], one_pass_answers(int8, x)
+    before, after = (error_of(answer, y) for answer in answers)
+    point = 1.0 if int8.task.classifies else float(np.sqrt(np.mean(int8.parameters["target.gain"] ** 2))) / 100
+    is_clear = is_clearly_lower(*(sample_losses(answer, y) for answer in answers))
+    check = Int8Check(len(rows), before, after, (after - before) / point, is_clear)
+    if warning := check.warning(int8.task.classifies):
+        log.warning(warning)
+    return replace(checkpoint, summary=replace(checkpoint.summary, int8=check))
 
 
 def _with_warm_filters(network: Network, train: Samples, validation: Samples) -> Network:

@@ -1,16 +1,22 @@
 """What a network's layers make of a set of samples."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ffruntime.graph.calibrate import batches
+from ffruntime.graph.exits import answer_in_mode
 from ffruntime.graph.metrics import error_of
+from ffruntime.graph.network import INPUT, ONE_PASS, Network
+from ffruntime.graph.reference import execute
 from fftrain.models.draft import tensor_name
 from fftrain.models.frozen import Frozen
+from fftrain.models.torch_ops import runs_in_torch
 from fftrain.rules.base import Rule
 
 
@@ -28,6 +34,22 @@ def outputs_of(module: Rule | Frozen, x: np.ndarray) -> dict[str, np.ndarray]:
     module.eval()
     parts = [module(batch) for batch in prepared_batches(module, x)]
     return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+
+def one_pass_answers(network: Network, x: np.ndarray) -> np.ndarray:
+    """Those of a float or int8 network. PyTorch is many times faster, but has only the usual operations."""
+    mode = network.modes[ONE_PASS]
+    graph = network.graph(mode.exits[-1].terms, mode.labels)
+    runs: Iterable[Mapping[str, Any]]
+    if all(map(runs_in_torch, graph.ops)):
+        module = Frozen(network)
+        runs: Iterable[Mapping[str, Any]] = (
+            module.tensors(part, graph.outputs) for part in prepared_batches(module, x)
+        )
+    else:
+        runs = (execute(graph, {INPUT: part}) for part in batches(graph, x))
+    outputs = ({name: np.asarray(tensors[name]) for name in graph.outputs} for tensors in runs)
+    return np.concatenate([answer_in_mode(network, ONE_PASS, each) for each in outputs])
 
 
 def layer_errors(rule: Rule, outputs: dict[str, np.ndarray], y: np.ndarray) -> tuple[float | None, ...]:

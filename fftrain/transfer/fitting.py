@@ -1,7 +1,7 @@
 """From a pretrained network to a checkpoint. Its weights stay as they are, and each layer gets a readout."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
 import numpy as np
@@ -18,14 +18,17 @@ from ffruntime.graph.ops import Operation
 from ffruntime.graph.tensors import Tensors
 from fftrain.checkpoint import Checkpoint
 from fftrain.models.blocks import Standardize
+from fftrain.models.equalize import equalized
 from fftrain.models.frozen import Frozen
 from fftrain.models.importing import import_network
+from fftrain.models.torch_ops import apply_in_torch
 from fftrain.settings import Request, Settings
 from fftrain.training.budget import largest_fitting
 from fftrain.training.defaults import spread
-from fftrain.training.finish import MOST_SEEN, measured
+from fftrain.training.finish import MOST_SEEN, calibration_rows, measured, with_int8_check
 from fftrain.training.scoring import prepared_batches
 from fftrain.transfer import own_classifier, readouts
+from fftrain.transfer.correction import corrected_biases
 from fftrain.transfer.start import Foreign
 
 HONOURED = ("seed", "augment", "max_flash", "max_ram", "max_macs")
@@ -52,21 +55,40 @@ def fit_pretrained(
     if dataset.task.horizon:
         raise OptionError("A pretrained network cannot forecast. Leave out --model, or use --predict.")
     network, classifier, settings = _backbone(start, dataset, request.seed)
-    fit = _Fit(network, classifier, isinstance(start, Foreign) or start.summary.own_classifier, device)
-    largest_fitting(settings.model, replace(request, model=settings.model), lambda _: fit.module)  # type: ignore[arg-type, return-value]
+    is_own = isinstance(start, Foreign) or start.summary.own_classifier
+    seen = spread(dataset.train, MOST_SEEN)
+    some = seen.x[calibration_rows(network, seen)]
+    fit = _Fit(_equalized(network, classifier if is_own else (), some), classifier, is_own, device)
+    largest_fitting(settings.model, replace(request, model=settings.model), lambda _: fit.largest)  # type: ignore[arg-type, return-value]
+    name = start.name if isinstance(start, Foreign) else "the checkpoint"
     log.info(
-        f"Fitting readouts to the {len(network.layers)} layers of {settings.model} on {device}: {len(dataset.train):,} "
+        f"Fitting readouts to the {len(network.layers)} layers of {name} on {device}: {len(dataset.train):,} "
         f"samples of {'x'.join(map(str, dataset.preprocessing.shape))}, and {len(validation):,} to validate on."
     )
-    network, outputs, is_own = fit.run(dataset.train, validation)
+    advice = own_classifier.input_advice(start, dataset.preprocessing.dtype == "uint8")
+    reorders = isinstance(start, Foreign) or start.network.task != dataset.task
+    network, outputs, is_own = fit.run(dataset.train, validation, reorders, advice)
     y = np.asarray(validation.y)
-    plans = _with_own_last(fit.module.plans()) if is_own else fit.module.plans()
+    plans = _with_own_last(fit.largest.plans()) if is_own else fit.largest.plans()
     network = replace(network, modes=choose_modes(network, plans, outputs, y))
     gain, offset = (network.parameters.get(f"target.{role}", usual) for role, usual in (("gain", 1), ("offset", 0)))
     errors = tuple(error_of(outputs[layer.readouts["scores"]] * gain + offset, y) for layer in network.layers)
-    seen = spread(dataset.train, MOST_SEEN)
-    checkpoint = measured(Frozen(network).to(device), network, seen, dataset.test, settings, errors)
-    return replace(checkpoint, summary=replace(checkpoint.summary, own_classifier=is_own))
+    splits = dataset.train, validation, dataset.test
+    checkpoint = measured(Frozen(network).to(device), network, splits, settings, errors)
+    checkpoint = replace(checkpoint, for_int8=corrected_biases(network, checkpoint.ranges, some))
+    refitted = fit.readouts_for(checkpoint.int8(), dataset.train)
+    summary = replace(checkpoint.summary, own_classifier=is_own)
+    checkpoint = replace(checkpoint, summary=summary, for_int8={**checkpoint.for_int8, **refitted})
+    return with_int8_check(checkpoint, validation, outputs)
+
+
+def _equalized(backbone: Network, classifier: Classifier, x: np.ndarray) -> Network:
+    """The classifier's weights follow the factors of what it reads."""
+    *earlier, last = backbone.layers
+    whole = replace(backbone, layers=(*earlier, replace(last, ops=last.ops + classifier)))
+    whole = equalized(whole, x, apply_in_torch)
+    *earlier, changed = whole.layers
+    return replace(whole, layers=(*earlier, replace(changed, ops=changed.ops[: len(last.ops)])))
 
 
 def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple[Network, Classifier, Settings]:
@@ -112,59 +134,88 @@ class _Fit:
             found = LinearMap(*(classifier[-1].array(backbone.parameters, role) for role in ("weight", "bias")))
             self.own = own_classifier.for_task(found, backbone)
         # Blank readouts already take the room of the fitted ones, so a budget can be checked before the work.
-        zeros = {
-            name: np.zeros((self.task.outputs, self.pooled.extents[name].size), np.float32) for name in self.features
-        }
-        blanks = {name: LinearMap(weight, weight[:, 0]) for name, weight in zeros.items()}
-        network = readouts.with_readouts(self.pooled, blanks)
-        self.module = Frozen(self._with_own(network, self.pooled, self.own) if self.own else network).to(device)
+        sizes = {names[-1]: self.pooled.extents[names[-1]].size for names in self.features}
+        zeros = {name: np.zeros((self.task.outputs, size), np.float32) for name, size in sizes.items()}
+        network = readouts.with_readouts(
+            self.pooled, {name: LinearMap(zero, zero[:, 0]) for name, zero in zeros.items()}
+        )
+        self.largest = Frozen(self._with_own(network, backbone, self.own) if self.own else network)
+        self.device, self.chosen = device, list[readouts.Choice]()
 
-    def run(self, train: Samples, validation: Samples) -> tuple[Network, Tensors, bool]:
-        """The network with readouts, their scores on the validation samples, and whether the last is its own."""
-        statistics, order = self._sums(train)
-        parts = list(self._passes(validation))
+    def run(self, train: Samples, validation: Samples, reorders: bool, advice: str) -> tuple[Network, Tensors, bool]:
+        """The network with readouts, their scores on the validation samples, and whether the last is its own.
+
+        Only if it `reorders` may the network's own outputs be given to other classes.
+        """
+        features = [name for names in self.features for name in names]
+        own = self.classifier[-1].output if self.own else None
+        whole = self._with_own(self.pooled, self.pooled, self.own) if self.own else self.pooled
+        module = Frozen(whole).to(self.device)
+        statistics, order = self._sums(module, train, features, own)
+        parts = list(self._passes(module, validation, [*features, own] if own else features))
         seen = {name: np.concatenate([tensors[name] for tensors, _ in parts]) for name in parts[0][0]}
         y = np.concatenate([y for _, y in parts])
-        fits = {name: readouts.best_readout(statistics[name], self.task, seen[name], y) for name in self.features}
+        self.chosen = [
+            min(
+                choice
+                for name in names
+                for choice in readouts.choices(statistics[name], self.task, name, seen[name], y)
+            )
+            for names in self.features
+        ]
+        fits = {choice.features: choice.readout(statistics[choice.features], self.task) for choice in self.chosen}
         network = readouts.with_readouts(self.pooled, fits)
         terms = [layer.readouts["scores"] for layer in network.layers]
         outputs = {term: fit(seen[name]) for term, (name, fit) in zip(terms, fits.items(), strict=True)}
         kept = None
         if self.own:
             scores = self.classifier[-1].output
-            modes = choose_modes(network, {ONE_PASS: self.module.plans()[ONE_PASS]}, outputs, np.asarray(validation.y))
+            modes = choose_modes(network, {ONE_PASS: self.largest.plans()[ONE_PASS]}, outputs, np.asarray(validation.y))
             fitted = self._standardised(answer_in_mode(replace(network, modes=modes), ONE_PASS, outputs))
-            kept = own_classifier.confirmed_order(network, seen[scores], fitted, y, order)
+            order = order if reorders else np.arange(len(order))
+            kept = own_classifier.confirmed_order(network, seen[scores], fitted, y, order, advice)
         if self.own and kept is not None:
             network = self._with_own(network, self.backbone, LinearMap(self.own.weight[kept], self.own.bias[kept]))
             outputs[scores] = seen[scores][:, kept]
+            self.chosen.pop()
         return replace(network, parameters=readouts.parameters_in_use(network)), outputs, kept is not None
+
+    def readouts_for(self, int8: Network, train: Samples) -> Tensors:
+        """The parameters of the readouts that `run` chose, fitted to what the int8 network makes of the samples."""
+        features, parameters = [choice.features for choice in self.chosen], Tensors()
+        statistics, _ = self._sums(Frozen(int8).to(self.device), train, features, None)
+        for layer, choice in zip(int8.layers, self.chosen, strict=False):
+            op = layer.maker(layer.readouts["scores"])
+            readout = choice.readout(statistics[choice.features], self.task)
+            parameters[op.key("weight")], parameters[op.key("bias")] = readout
+        return parameters
 
     def _with_own(self, network: Network, start: Network, own: LinearMap) -> Network:
         """The last layer as `start` has it, and then the network's own classifier."""
         return readouts.with_readout(network, len(network.layers), (*start.layers[-1].ops, *self.classifier), own)
 
-    def _sums(self, train: Samples) -> tuple[dict[str, ClassStatistics], np.ndarray]:
-        """The statistics of each layer's features, and the order of the network's own outputs that suits the labels."""
+    def _sums(
+        self, module: Frozen, train: Samples, features: Sequence[str], own: str | None
+    ) -> tuple[dict[str, ClassStatistics], np.ndarray]:
+        """The statistics of the features, and the order of the network's `own` outputs that suits the labels."""
         statistics: dict[str, ClassStatistics] = {}
-        ordering = self.own is not None and self.task.classifies
+        ordering = own is not None and self.task.classifies
         confusion = np.zeros((self.task.outputs,) * 2 if ordering else 0)
         with tqdm(total=len(train), unit="sample", leave=False, disable=None) as bar:
-            for tensors, y in self._passes(train):
-                for name in self.features:
+            for tensors, y in self._passes(module, train, [*features, own] if own else features):
+                for name in features:
                     more = readouts.statistics_of(tensors[name], y, self.task)
                     statistics[name] = statistics[name] + more if name in statistics else more
-                if ordering:
-                    confusion += confusion_of(tensors[self.classifier[-1].output], y)
+                if own and ordering:
+                    confusion += confusion_of(tensors[own], y)
                 bar.update(len(y))
         return statistics, own_classifier.likeliest_order(confusion) if ordering else np.arange(self.task.outputs)
 
-    def _passes(self, samples: Samples) -> Iterator[tuple[Tensors, np.ndarray]]:
-        """For some samples at a time: the features and the network's own scores, [samples, values], and `y`."""
-        names = self.features + [op.output for op in self.classifier[-1:] if self.own]
+    def _passes(self, module: Frozen, samples: Samples, names: Sequence[str]) -> Iterator[tuple[Tensors, np.ndarray]]:
+        """For some samples at a time: these tensors, [samples, values], and `y`."""
         for start in range(0, len(samples), SAMPLES_PER_SUM):
             rows = slice(start, start + SAMPLES_PER_SUM)
-            parts = [self.module.tensors(batch, names) for batch in prepared_batches(self.module, samples.x[rows])]
+            parts = [module.tensors(batch, names) for batch in prepared_batches(module, samples.x[rows])]
             tensors = {name: torch.cat([part[name] for part in parts]).flatten(1).cpu().numpy() for name in names}
             if not all(np.isfinite(values).all() for values in tensors.values()):
                 raise DataError("The network gives NaN or infinity on this data. Check its weights, and --deviation.")

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ffruntime.graph.class_statistics import LinearMap
-from ffruntime.graph.metrics import error_of
+from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
 from ffruntime.graph.network import Network
 from ffruntime.inputs.preprocess import quoted
-
-Z_SCORE = 2.0  # a difference is clear at this many standard errors
+from fftrain.checkpoint import Checkpoint
+from fftrain.transfer.start import Foreign
 
 log = logging.getLogger("ffedge")
 
@@ -31,13 +31,24 @@ def for_task(own: LinearMap, network: Network) -> LinearMap | None:
     return LinearMap(weight / gain[:, None], (bias - offset) / gain)
 
 
+def input_advice(start: Foreign | Checkpoint, pixels: bool) -> str:
+    """What may help a network that does badly on its own task."""
+    if not isinstance(start, Foreign):
+        return "check that the data is of the kind that the checkpoint was made from."
+    if not (start.mean or start.deviation):
+        return "give the --mean and --deviation of its training."
+    if pixels and max(start.mean + start.deviation) > 1:
+        return "divide --mean and --deviation by 255: they are for pixels from 0 to 1."
+    return "check that --mean and --deviation are those of its training."
+
+
 def likeliest_order(confusion: np.ndarray) -> np.ndarray:
     """For each class, the output that stands for it, given counts [true class, output]. A tie changes nothing."""
     return linear_sum_assignment(confusion + np.eye(len(confusion)) / (len(confusion) + 1), maximize=True)[1]
 
 
 def confirmed_order(
-    network: Network, own: np.ndarray, fitted: np.ndarray, y: np.ndarray, likeliest: np.ndarray
+    network: Network, own: np.ndarray, fitted: np.ndarray, y: np.ndarray, likeliest: np.ndarray, advice: str
 ) -> np.ndarray | None:
     """The order in which to keep its outputs, or None. `own` and `fitted` are scores on validation samples.
 
@@ -46,34 +57,25 @@ def confirmed_order(
     task, given = network.task, np.arange(network.task.outputs)
     order = min(given, likeliest, key=lambda order: error_of(own[:, order], y))
     guess = np.bincount(y, minlength=task.outputs) if task.classifies else y.mean(axis=0)
-    losses, rival, chance = (_losses(scores, y) for scores in (own[:, order], fitted, np.tile(guess, (len(y), 1))))
-    guesses = not _is_clearly_lower(losses, chance)
+    losses, rival, chance = (
+        sample_losses(scores, y) for scores in (own[:, order], fitted, np.tile(guess, (len(y), 1)))
+    )
+    guesses = not is_clearly_lower(losses, chance)
     figures = f"{_shown(losses, network)} on the validation data, against {_shown(rival, network)} with fitted readouts"
-    if _is_clearly_lower(rival, losses) or (guesses and rival.sum() < losses.sum()):
+    if is_clearly_lower(rival, losses) or (guesses and rival.sum() < losses.sum()):
         verdict = "is near chance" if guesses else "does clearly worse"
         log.warning(
             f"The network's own last layer {verdict}: {figures}. The readouts replace it.\n"
-            "If it was trained for this very task, give the --mean and --deviation of its training."
+            f"If it was trained for this very task, {advice}"
         )
         return None
     if guesses:
-        log.warning(f"The network is near chance: {figures}. Check the labels, and --mean and --deviation.")
+        log.warning(f"The network is near chance: {figures}. Check the labels, and {advice}")
     if not np.array_equal(order, given):
         labels = quoted(task.labels[index] for index in order.argsort())
         log.warning(f"The network has its classes in another order: {labels}. Its outputs are put in the data's order.")
     log.info(f"The network's own last layer stays as the last exit: {figures}.")
     return order
-
-
-def _losses(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """For each sample, 1 if the label is wrong, or the squared error."""
-    return np.square(scores - y).mean(axis=1) if y.ndim > 1 else (scores.argmax(axis=1) != y).astype(float)
-
-
-def _is_clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
-    """A paired test. For labels it is McNemar's."""
-    gains = others - losses
-    return bool(gains.sum() > Z_SCORE * np.sqrt(np.square(gains).sum()))
 
 
 def _shown(losses: np.ndarray, network: Network) -> str:

@@ -1,15 +1,26 @@
 """Reading the data as a network that exists takes it."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ffruntime.data import Dataset, ReadOptions, Samples, dataset_from, load_dataset, load_samples, samples_from
 from ffruntime.data.arrays import convert
 from ffruntime.errors import DataError, OptionError
+from ffruntime.graph.metrics import confusion_of, is_clearly_lower, sample_losses
 from ffruntime.graph.network import Network
 from ffruntime.graph.task import Task
-from ffruntime.inputs.preprocess import Preprocessing
+from ffruntime.inputs.preprocess import Preprocessing, quoted
+from fftrain.training.defaults import spread
+from fftrain.training.scoring import one_pass_answers
+from fftrain.transfer.own_classifier import likeliest_order
+
+MOST_COMPARED = 400  # samples whose labels are held against a checkpoint's answers
+
+log = logging.getLogger("ffedge")
 
 DeclaredShape = tuple[int | None, int | None, int | None]
 
@@ -74,9 +85,30 @@ def read_as_before(source: Source, options: ReadOptions, network: Network) -> Da
     if task.classifies and set(task.labels) in (set(old.labels), set(map(str, range(len(old.labels))))):
         task = old  # by their names or, as everywhere, by their indices
     before = replace(before, label_column=found.label_column)
-    if (found, dataset.task) == (before, task):
-        return dataset
-    return Dataset(source.samples(before, task), dataset.test and source.samples(before, task, "test"), before, task)
+    if (found, dataset.task) != (before, task):
+        test = dataset.test and source.samples(before, task, "test")
+        dataset = Dataset(source.samples(before, task), test, before, task)
+    if task.classifies and task == old:
+        _check_order(network, dataset.train)
+    elif task.classifies and (lost := [label for label in old.labels if label not in task.labels]):
+        log.warning(f"The data has no {quoted(lost)}, so the new model will not know them. Add samples to keep them.")
+    return dataset
+
+
+def _check_order(network: Network, samples: Samples) -> None:
+    """Labels that are indices in another order would teach each class under another's name."""
+    labels, some = network.task.labels, spread(samples, MOST_COMPARED)
+    scores, y = one_pass_answers(network, some.x), np.asarray(some.y)
+    order = likeliest_order(confusion_of(scores[::2], y[::2]))  # the other half can then confirm it
+    given, reordered = (sample_losses(each, y[1::2]) for each in (scores[1::2], scores[1::2, order]))
+    if is_clearly_lower(reordered, given) and reordered.sum() < given.sum() / 2:
+        example = next(index for index in y if order[index] != index)
+        raise DataError(
+            f"The labels seem to be in another order than the checkpoint's classes: what the data calls class "
+            f"{example}, {labels[example]!r}, it takes for {labels[order[example]]!r}. Its error is "
+            f"{given.mean():.0%}, and would be {reordered.mean():.0%} in another order.\n"
+            f"Give each sample's class by name, or by its index in: {quoted(labels)}."
+        )
 
 
 def _for_table(options: ReadOptions, before: Preprocessing, task: Task) -> ReadOptions:

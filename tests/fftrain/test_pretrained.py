@@ -15,7 +15,7 @@ import ffexport
 import ffruntime
 import fftrain
 from block_networks import float_blocks
-from ffruntime.errors import OptionError
+from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.calibrate import calibrate, calibrate_and_read
 from ffruntime.graph.network import INPUT
 from ffruntime.graph.ops.conv import Conv
@@ -93,8 +93,9 @@ def error(trained, x, y, mode="one-pass"):
 
 
 def kernels(trained):
+    """Their signs, which no rescaling of channels changes."""
     network = trained.checkpoint.network
-    return [op.array(network.parameters, "weight").tolist() for op in network.ops if isinstance(op, Conv)]
+    return [np.sign(op.array(network.parameters, "weight")).tolist() for op in network.ops if isinstance(op, Conv)]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -139,7 +140,8 @@ def test_the_command_needs_the_file_only_once(cli, module, tmp_path):
     trained = fftrain.load("model.pt")
     assert trained.checkpoint.network.preprocessing.shape == (14, 11, 3)
     first, *later = trained.activations(x[:4])
-    np.testing.assert_allclose(first, module.stem(prepared(x[:4])).detach().permute(0, 2, 3, 1), atol=1e-4)
+    own = module.stem(prepared(x[:4])).detach().permute(0, 2, 3, 1).numpy()
+    np.testing.assert_allclose(*(each / (each.max(axis=(0, 1, 2)) + 1e-6) for each in (first, own)), atol=1e-4)
     assert [layer.shape for layer in later] == [(4, 7, 6, 8), (4, 7, 6, 16)]
 
 
@@ -161,6 +163,48 @@ def test_as_many_outputs_that_mean_other_things_are_replaced(onnx, caplog):
     assert error(trained, x, y) < 0.1
 
 
+@pytest.mark.parametrize(
+    ("scaling", "advice"),
+    [
+        ({"mean": None, "deviation": None}, "give the --mean"),
+        ({"mean": 33.3, "deviation": 78.6}, "by 255"),
+        ({}, "are those of its training"),
+    ],
+)
+def test_advice_on_the_input_suits_what_was_given(module, caplog, scaling, advice):
+    spoilt = copy.deepcopy(module)
+    spoilt.linear.bias.data[2] = 100
+    fit(spoilt, *waves(150), pretrained=True, **scaling)
+    assert advice in caplog.text
+
+
+@pytest.mark.parametrize("imported", [True, False])
+def test_a_checkpoint_keeps_its_classes_or_says_so(onnx, caplog, imported):
+    x, y = waves(300)
+    names = np.array(["level", "upright", "diagonal"])[y]
+    first = fit(onnx, x, names) if imported else fftrain.fit(x, names, model="8p,8", epochs=4, augment=False)
+    with pytest.raises(DataError, match=r"another order.*calls class 0, 'diagonal', it takes for 'level'"):
+        fftrain.fit(x, y, model=first)
+    options = {} if imported else {"epochs": 1, "augment": False}
+    indices = np.searchsorted(first.labels, names)
+    assert error(fftrain.fit(x, indices, model=first, **options), x, indices) < 0.1
+    fftrain.fit(x[y > 0], names[y > 0], model=first, **options)
+    assert "has no 'level'" in caplog.text
+    assert ("layers of the checkpoint" in caplog.text) == imported
+
+
+def test_a_layer_reads_energies_where_places_tell_the_classes_apart():
+    torch.manual_seed(0)
+    y = np.arange(200) % 2
+    x = np.random.default_rng(0).integers(0, 60, (200, 12, 10, 1), np.uint8)
+    x[y == 0, 2:4, 2:4] += 150
+    x[y == 1, 8:10, 6:8] += 150
+    network = nn.Sequential(nn.Conv2d(1, 4, 2, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 7))
+    trained = fftrain.fit(x, y, model=network.eval(), pretrained=True)
+    assert [op.kind for op in trained.checkpoint.network.ops] == ["conv", "energy", "linear"]
+    assert trained.summary.int8.int8_error == error(trained, x, y) == 0
+
+
 def test_a_classifier_that_is_clearly_worse_is_replaced(module, caplog):
     spoilt = copy.deepcopy(module)
     spoilt.linear.bias.data[2] = -100
@@ -175,8 +219,10 @@ def test_other_classes_get_readouts_with_calibrated_scores(onnx):
     trained = fit(onnx, x[:300], noisy[:300], validation=(x[300:], noisy[300:]))
     assert not trained.summary.own_classifier
     assert error(trained, x, y != 0) < 0.15
-    for scores in trained.module(trained.module.prepare(torch.from_numpy(x))).values():
-        assert float(scores.softmax(dim=1).max(dim=1).values.mean()) == pytest.approx(0.8, abs=0.06)
+    for scores in trained.module(trained.module.prepare(torch.from_numpy(x[300:]))).values():
+        right = np.mean(scores.argmax(dim=1).numpy() == noisy[300:])
+        assert right < 0.9
+        assert float(scores.softmax(dim=1).max(dim=1).values.mean()) == pytest.approx(right, abs=0.06)
 
 
 def test_numbers_get_readouts_and_a_regressor_keeps_its_own(module, onnx):

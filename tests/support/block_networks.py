@@ -61,7 +61,9 @@ class Blocks(Sketch):
         groups = self.channels(source)
         width, stride = groups * self.pick(1, 1, 2), self.pick((1, 1), (2, 2))
         deep = self.convolve(name + "deep", source, width, 3, groups, stride=stride, activation="none")
-        bent = self.add(Activation, name + "bent", deep, function=self.pick("hard_swish", *FUNCTIONS))
+        function = self.pick("hard_swish", *FUNCTIONS)
+        gains = {"gains": True, "input_gain": np.linspace(0.5, 2, width), "output_gain": np.linspace(1.5, 0.7, width)}
+        bent = self.add(Activation, name + "bent", deep, function=function, **(gains if "swish" in function else {}))
         few = self.convolve(name + "few", self.add(Mean, name + "squeezed", bent), 4)
         factors = self.convolve(name + "factors", few, width, activation="none")
         factors = self.add(Activation, name + "share", factors, function=self.pick("hard_sigmoid", "sigmoid"))

@@ -13,6 +13,7 @@ from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.pool import Pool
 from ffruntime.graph.tensors import Quantization
+from fftrain.models.equalize import by_filter
 from fftrain.models.importing.sketch import Sketch
 
 
@@ -122,12 +123,7 @@ def _scale_readers(sketch: Sketch, tensor: str, gain: np.ndarray, offset: np.nda
     for op in able:
         weight = op.array(arrays, "weight")
         parts = (np.broadcast_to(part, shape if op.flatten else shape[2:]) for part in (gain, offset))
-        gains, offsets = (_by_filter(op, weight, part) for part in parts)
+        gains, offsets = (by_filter(op, weight, part) for part in parts)
         arrays[op.key("bias")] = op.array(arrays, "bias") + (weight * offsets).sum(axis=(1, 2, 3))
         arrays[op.key("weight")] = weight * gains
     return True
-
-
-def _by_filter(op: Conv, weight: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A value per input channel, arranged to broadcast over the weight."""
-    return values.reshape(op.groups, 1, 1, -1).repeat(len(weight) // op.groups, axis=0)

@@ -141,7 +141,7 @@ def _pool(op: Pool, place: Place) -> Kernel:
 
 @kernel_for.register
 def _activation(op: Activation, place: Place) -> Kernel:
-    return _lookup(op, place.graph, period=1)
+    return _lookup(op, place.graph, period=place.graph.extents[op.output].shape[-1] if op.gains else 1)
 
 
 @kernel_for.register

@@ -134,7 +134,7 @@ def calibrate_and_read(network: Network, x: np.ndarray, apply: Optional[Apply] =
     leading = [op for layer in network.layers for op in layer.convolutions[:1] if Covariance.suits(op, graph)]
     covariances, signatures, predicted = {op: Covariance(op, network.parameters) for op in leading}, [], []
     for batch in batches(graph, x):
-        tensors, unrectified = _run(graph, network.real(INPUT, batch), apply or _in_numpy)
+        tensors, unrectified = run_unrectified(graph, network.real(INPUT, batch), apply or in_numpy)
         ranges = widened(ranges, tensors)
         for name, parts in terms.items():
             parts.append(tensors[name])
@@ -165,11 +165,11 @@ def _terms(network: Network, labels: Labels) -> dict[str, list[np.ndarray]]:
     return {term: [] for mode in modes for stop in mode.exits for term in stop.terms}
 
 
-def _in_numpy(op: Operation, inputs: Inputs, parameters: Arrays) -> np.ndarray:
+def in_numpy(op: Operation, inputs: Inputs, parameters: Arrays) -> np.ndarray:
     return op.apply(inputs, parameters)
 
 
-def _run(graph: Graph, x: np.ndarray, apply: Apply) -> tuple[Tensors, dict[Conv, np.ndarray]]:
+def run_unrectified(graph: Graph, x: np.ndarray, apply: Apply) -> tuple[Tensors, dict[Conv, np.ndarray]]:
     """Every tensor, and each convolution's values before its activation."""
     tensors, unrectified = {INPUT: x}, {}
     for op in graph.ops:

@@ -6,7 +6,7 @@ from typing import Callable, Optional
 
 import numpy as np
 
-from ffruntime.graph.metrics import error_of
+from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
 from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Exit, Mode, Network, check_mode
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.ops.softmax import softmax
@@ -18,6 +18,8 @@ Outputs = Mapping[str, np.ndarray]  # each readout's tensor, [samples, outputs]
 NEVER = 2.0
 THRESHOLDS = (*np.arange(0.3, 0.95, 0.025).round(3).tolist(), 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.999, NEVER)
 TOLERATED_LOSS = 0.002  # the share of samples that stopping early may turn from right to wrong, net
+# Thresholds fit the luck of a few samples. So imagined ones join them, on which the last exit is never wrong.
+IMAGINED_SAMPLES, ENOUGH_SAMPLES = 15, 2000
 CALL_MACS = 400_000  # one more call into an engine takes about as long as this many MACs,
 READOUT_MACS = 20  # and so does each activation that a float readout takes in
 
@@ -45,27 +47,28 @@ def usual_plans(task: Task, output: str) -> dict[str, Plan]:
 
 
 def choose_modes(network: Network, plans: Mapping[str, Plan], outputs: Outputs, y: np.ndarray) -> dict[str, Mode]:
-    modes = {}
+    modes, doubt = {}, IMAGINED_SAMPLES * max(1 / len(y) - 1 / ENOUGH_SAMPLES, 0)
     for name, plan in plans.items():
         chooser = _Chooser(network, plan, outputs, y)
         final = chooser.final()
         early = [
             chooser.best_ending_at([layer]) for layer in chooser.layers if layer < final.layer and name == EARLY_EXIT
         ]
-        mode = tune(network, Mode(plan.labels, (*early, final), 0.0), outputs, y)
+        mode = tune(network, Mode(plan.labels, (*early, final), 0.0), outputs, y, doubt)
         modes[name] = replace(mode, exits=tuple(stop for stop in mode.exits if stop.threshold != NEVER))
     return modes
 
 
-def tune(network: Network, mode: Mode, outputs: Outputs, y: np.ndarray) -> Mode:
+def tune(network: Network, mode: Mode, outputs: Outputs, y: np.ndarray, doubt: float = 0.0) -> Mode:
     """The mode with thresholds and figures that suit this data. An exit that does not pay gets the threshold NEVER.
 
-    No threshold ends up below the one that `mode` has.
+    No threshold ends up below the one that `mode` has. `doubt` is the share of the mistakes that an early exit
+    expects to make which count as lost, whatever the samples show.
     """
     answers = np.stack([answer(network, stop, outputs) for stop in mode.exits])  # [exits, samples, outputs]
     if not network.task.classifies:
         return replace(mode, error=error_of(answers[-1], y))
-    stops = _Stops(network, mode, answers, y)
+    stops = _Stops(network, mode, answers, y, doubt)
     options = [stops.cheapest(price) for price in np.geomspace(1, 3000, 24)] if len(mode.exits) > 1 else []
     options = [[max(value, stop.threshold) for value, stop in zip(option, mode.exits)] for option in options]
     options.append([NEVER] * (len(mode.exits) - 1) + [0.0])
@@ -132,7 +135,15 @@ class _Chooser:
     def best_ending_at(self, ends: Sequence[int]) -> Exit:
         runs = [[n for n in self.layers if start <= n <= end] for end in ends for start in self.layers]
         fits = [self._fit(run) for run in runs if len(run) >= min(self.plan.fewest, len(self.layers))]
-        return min(fits, key=lambda fit: fit[1] * (1 + self.plan.term_price * len(fit[0].terms)))[0]
+        stops = [
+            stop for stop, _ in sorted(fits, key=lambda fit: fit[1] * (1 + self.plan.term_price * len(fit[0].terms)))
+        ]
+        if len(ends) == 1 or not self.network.task.classifies:
+            return stops[0]
+        # The loss is the steadier guide, but the last word goes to no exit that makes clearly more mistakes.
+        mistakes = [sample_losses(answer(self.network, stop, self.outputs), self.y) for stop in stops]
+        fewest = min(mistakes, key=np.sum)
+        return next(stop for stop, made in zip(stops, mistakes) if not is_clearly_lower(fewest, made))
 
     def _fit(self, layers: Sequence[int]) -> tuple[Exit, float]:
         terms = tuple(self.terms[layer] for layer in layers)
@@ -146,11 +157,12 @@ class _Chooser:
 class _Stops:
     """What a threshold per exit would cost and lose on the validation samples."""
 
-    def __init__(self, network: Network, mode: Mode, answers: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, network: Network, mode: Mode, answers: np.ndarray, y: np.ndarray, doubt: float) -> None:
         labels = answers.argmax(axis=2)  # [exits, samples]
         self.confidence, self.wrong = answers.max(axis=2), labels != y
         # The chance that the last exit is right and this one is not. Counting real mistakes is far noisier.
         self.regret = self.confidence[-1] - answers[-1][np.arange(len(y)), labels]
+        self.regret[:-1] += doubt * (1 - self.confidence[:-1])
         graphs = [network.graph(stop.terms, mode.labels) for stop in mode.exits]
         bodies = int8_tensors(network.layers)
         readouts = [network.graph(stop.terms[-1:], mode.labels, given=bodies) for stop in mode.exits]

@@ -193,6 +193,11 @@ class Network:
         ops = [*(_with_labels(op, labels) for op in self.ops), *tail]
         extents = {INPUT: Extent(self.preprocessing.shape), LABEL: Extent((self.task.outputs,))}
         for op in ops:
+            if op.output in extents:
+                raise OptionError(
+                    f"Two tensors are named {op.output!r}. Give each its own name, and none of {INPUT}, {LABEL}, "
+                    f"total, logits and {SCORES}."
+                )
             extents[op.output] = op.extent(extents[op.inputs[0]], parameters)
         needed, kept = set(outputs), []
         for op in reversed(ops):

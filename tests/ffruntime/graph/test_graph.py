@@ -1,13 +1,18 @@
 """The quantiser, the ranges and the choice of exits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from ffruntime.bundle.files import Bundle
+from ffruntime.errors import OptionError
 from ffruntime.graph import exits
 from ffruntime.graph.calibrate import calibrate
+from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import INPUT
 from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.quantize import dequantize
 from ffruntime.graph.reference import execute
 from fftrain.checkpoint import read_checkpoint
@@ -66,3 +71,46 @@ def test_only_layers_that_help_are_summed_and_exits_lose_little(checkpoint_of, m
     assert [stop.layer for stop in modes["early-exit"].exits] == [1, 3]
     assert modes["early-exit"].exits[0].share > 0.5
     assert modes["early-exit"].error <= modes["one-pass"].error + 0.2
+
+
+def test_few_samples_give_cautious_thresholds(checkpoint_of, monkeypatch):
+    monkeypatch.setattr(exits, "CALL_MACS", 0)
+    network, random = read_checkpoint(checkpoint_of("energy")).network, np.random.default_rng(0)
+    y = random.integers(0, 10, 5000)
+    signal = 2.5 * np.eye(10)[y] + random.normal(0, 0.7, (5000, 10))
+    outputs = {f"layer{n}.scores": signal + random.normal(0, (3 - n) / 2.5, signal.shape) for n in (1, 2, 3)}
+
+    def tuned_on(rows):
+        some = {name: scores[rows] for name, scores in outputs.items()}
+        return exits.choose_modes(network, {"early-exit": exits.Plan("scores")}, some, y[rows])
+
+    def loss():
+        """On all the samples, with thresholds from sixty."""
+        tuned = [replace(network, modes=tuned_on(slice(start, start + 60))) for start in range(0, 600, 60)]
+        early = [error_of(exits.answer_in_mode(each, "early-exit", outputs), y) for each in tuned]
+        last = [error_of(exits.answer(each, each.modes["early-exit"].exits[-1], outputs), y) for each in tuned]
+        return np.mean(early) - np.mean(last)
+
+    cautious, from_many = loss(), tuned_on(slice(2000))
+    monkeypatch.setattr(exits, "IMAGINED_SAMPLES", 0)
+    assert cautious < 0.3 < 1 < loss()
+    assert tuned_on(slice(2000)) == from_many
+
+
+def test_a_layer_with_clearly_fewer_mistakes_is_not_left_out(checkpoint_of):
+    network, y = read_checkpoint(checkpoint_of("energy")).network, np.arange(1000) % 10
+    right, wrong, rows = np.eye(10)[y], np.eye(10)[y - 1], np.arange(1000)[:, None]
+    torn = np.where(rows < 100, right + 1.01 * wrong, 9 * right)  # a low loss, and 10% error
+    sure = np.where(rows < 950, right, 9 * wrong)  # a high loss, and 5% error
+    outputs = {"layer1.scores": torn, "layer2.scores": np.random.default_rng(0).normal(0, 99, (1000, 10))}
+    modes = exits.choose_modes(network, {"one-pass": exits.Plan("scores")}, outputs | {"layer3.scores": sure}, y)
+    assert modes["one-pass"].error == 5
+
+
+@pytest.mark.parametrize("name", ["total", "logits", "scores", "label", "layer1.activity"])
+def test_two_tensors_cannot_share_a_name(checkpoint_of, name):
+    network = read_checkpoint(checkpoint_of("energy")).network
+    *earlier, last = network.layers
+    clashing = replace(last, ops=(*last.ops, Mean(name, (last.output,))))
+    with pytest.raises(OptionError, match=f"named '{name}'"):
+        replace(network, layers=(*earlier, clashing)).segments("multi-pass")

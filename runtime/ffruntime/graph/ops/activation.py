@@ -1,13 +1,13 @@
-"""Activation functions that stand alone. As int8, each is a table of 256 values."""
+"""Activation functions that stand alone. As int8, each is a table of 256 values, or one for each channel."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Optional, Union
 
 import numpy as np
 
 from ffruntime.graph.ops import BOUNDS, Inputs, Operation
-from ffruntime.graph.tensors import UNBOUNDED, Arrays, Extent, Quantization, Quantizations, Range, to_real
+from ffruntime.graph.tensors import UNBOUNDED, Arrays, Extent, Quantization, Quantizations, Range, Tensors, to_real
 
 MARGIN = 5e-4  # of a step; engines' float results differ by less
 
@@ -43,15 +43,24 @@ FUNCTIONS = {
 
 @dataclass(frozen=True)
 class Activation(Operation):
+    """With `gains`, `output_gain * function(input_gain * input)`. Both parameters have a value per channel."""
+
     function: Literal["relu", "relu6", "hard_sigmoid", "hard_swish", "sigmoid", "swish"] = "relu"
+    gains: bool = False
+    lowest: Optional[float] = None  # of the input: gains move the end of the function's domain
 
     integer = True
 
+    def gain(self, parameters: Arrays, side: Literal["input", "output"]) -> Union[np.ndarray, float]:
+        return self.array(parameters, f"{side}_gain") if self.gains else 1.0
+
     def apply(self, inputs: Inputs, parameters: Arrays) -> np.ndarray:
-        return FUNCTIONS[self.function].value(inputs[0])
+        before, after = self.gain(parameters, "input"), self.gain(parameters, "output")
+        return FUNCTIONS[self.function].value(inputs[0] * before) * after
 
     def gradient(self, gradient: np.ndarray, inputs: Inputs, output: np.ndarray, parameters: Arrays) -> Inputs:
-        return [gradient * FUNCTIONS[self.function].slope(inputs[0])]
+        before, after = self.gain(parameters, "input"), self.gain(parameters, "output")
+        return [gradient * (before * after) * FUNCTIONS[self.function].slope(inputs[0] * before)]
 
     @property
     def bounds(self) -> Range:
@@ -59,15 +68,28 @@ class Activation(Operation):
 
     @property
     def domain(self) -> Range:
-        return FUNCTIONS[self.function].domain
+        low, high = FUNCTIONS[self.function].domain
+        return low if self.lowest is None else self.lowest, high
 
     def scales(self, source: Extent, parameters: Arrays, quantization: Quantizations) -> dict[str, Quantization]:
-        """The least scale at which no value of the table is close to a half step, so that all engines round alike.
+        if self.gains:
+            return {}
+        own = quantization[self.output]
+        return {self.output: Quantization(own.scale * self._widening(parameters, quantization).item(), own.zero_point)}
+
+    def quantized(self, parameters: Arrays, quantization: Quantizations) -> Tensors:
+        if not self.gains:
+            return {}
+        gain = self.array(parameters, "output_gain") / self._widening(parameters, quantization)
+        return {self.key("output_gain"): gain.astype(np.float32)}
+
+    def _widening(self, parameters: Arrays, quantization: Quantizations) -> np.ndarray:
+        """For each table, the least growth of a step that leaves no value close to a half, so all engines round alike.
 
         Over its whole domain, every value of a hard sigmoid would be exactly on one.
         """
-        own, every = quantization[self.output], np.arange(-128, 128, dtype=np.int8)
-        table = self.apply([to_real(every, quantization[self.inputs[0]])], parameters)
-        scales = own.scale * (1 + np.arange(32) / 4096)
-        margins = np.abs(table / scales[:, None] % 1 - 0.5).min(axis=1)
-        return {self.output: Quantization(scales[np.minimum(margins, MARGIN).argmax()], own.zero_point)}
+        every = to_real(np.arange(-128, 128, dtype=np.int8)[:, None], quantization[self.inputs[0]])
+        steps = self.apply([every], parameters).astype(np.float64) / quantization[self.output].scale
+        growths = 1 + np.arange(32) / 4096
+        margins = np.stack([np.abs(steps / growth % 1 - 0.5).min(axis=0) for growth in growths])
+        return growths[np.minimum(margins, MARGIN).argmax(axis=0)]
