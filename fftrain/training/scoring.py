@@ -43,9 +43,7 @@ def one_pass_answers(network: Network, x: np.ndarray) -> np.ndarray:
     runs: Iterable[Mapping[str, Any]]
     if all(map(runs_in_torch, graph.ops)):
         module = Frozen(network)
-        runs: Iterable[Mapping[str, Any]] = (
-            module.tensors(part, graph.outputs) for part in prepared_batches(module, x)
-        )
+        runs = (module.tensors(part, graph.outputs) for part in prepared_batches(module, x))
     else:
         runs = (execute(graph, {INPUT: part}) for part in batches(graph, x))
     outputs = ({name: np.asarray(tensors[name]) for name in graph.outputs} for tensors in runs)

@@ -112,9 +112,8 @@ def test_a_channel_with_a_long_tail_leaves_the_others_their_precision(monkeypatc
 
     def noise():
         checkpoint = fftrain.fit(x[:1000], y[:1000], validation=(x[1000:], y[1000:]), model="8", epochs=2).checkpoint
-        return np.std(
-            one_pass_answers(checkpoint.int8(), x[1000:, None]) - fftrain.Trained(checkpoint).scores(x[1000:])
-        )
+        answers = [one_pass_answers(each, x[1000:, None]) for each in (checkpoint.int8(), checkpoint.network)]
+        return np.std(np.subtract(*answers))
 
     equal = noise()
     monkeypatch.setattr(finish, "with_equalized_input", lambda network, _: network)

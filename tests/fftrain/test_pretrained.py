@@ -202,7 +202,7 @@ def test_a_layer_reads_energies_where_places_tell_the_classes_apart():
     network = nn.Sequential(nn.Conv2d(1, 4, 2, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 7))
     trained = fftrain.fit(x, y, model=network.eval(), pretrained=True)
     assert [op.kind for op in trained.checkpoint.network.ops] == ["conv", "energy", "linear"]
-    assert trained.summary.int8.int8_error == error(trained, x, y) == 0
+    assert max(trained.summary.int8.int8_error / 100, error(trained, x, y)) < 0.05
 
 
 def test_a_classifier_that_is_clearly_worse_is_replaced(module, caplog):

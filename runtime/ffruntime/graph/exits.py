@@ -135,9 +135,8 @@ class _Chooser:
     def best_ending_at(self, ends: Sequence[int]) -> Exit:
         runs = [[n for n in self.layers if start <= n <= end] for end in ends for start in self.layers]
         fits = [self._fit(run) for run in runs if len(run) >= min(self.plan.fewest, len(self.layers))]
-        stops = [
-            stop for stop, _ in sorted(fits, key=lambda fit: fit[1] * (1 + self.plan.term_price * len(fit[0].terms)))
-        ]
+        fits.sort(key=lambda fit: fit[1] * (1 + self.plan.term_price * len(fit[0].terms)))
+        stops = [stop for stop, _ in fits]
         if len(ends) == 1 or not self.network.task.classifies:
             return stops[0]
         # The loss is the steadier guide, but the last word goes to no exit that makes clearly more mistakes.
