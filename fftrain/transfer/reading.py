@@ -27,18 +27,23 @@ DeclaredShape = tuple[int | None, int | None, int | None]
 
 @dataclass(frozen=True)
 class Source:
-    """A path or name, arrays, or a torch Dataset of pairs."""
+    """A path or name, several paths, arrays, or a torch Dataset of pairs."""
 
     data: Any
     y: Any = None
 
+    @property
+    def is_named(self) -> bool:
+        several = self.y is None and isinstance(self.data, list | tuple) and self.data
+        return isinstance(self.data[0] if several else self.data, str | Path)
+
     def dataset(self, options: ReadOptions) -> Dataset:
-        if isinstance(self.data, str | Path):
+        if self.is_named:
             return load_dataset(self.data, options)
         return dataset_from(self.data, self.y, options)
 
     def samples(self, preprocessing: Preprocessing, task: Task, split: Any = "train") -> Samples:
-        if isinstance(self.data, str | Path):
+        if self.is_named:
             return load_samples(self.data, preprocessing, task, split)
         return samples_from(self.data, self.y, preprocessing, task)
 
@@ -49,13 +54,13 @@ def read_as_declared(source: Source, options: ReadOptions, declared: DeclaredSha
     if options.predict and height == 1 and width and width > 1:
         options = replace(options, window=options.window or width)
     size = (height, width) if height and width else None
-    dataset = _at_size(source, options, size)
+    dataset = source.dataset(replace(options, preferred_size=size))
     found = dataset.preprocessing
     if found.kind != "image" or channels not in (1, 3) or channels == found.shape[2]:
         return dataset
-    wanted = replace(found, shape=(*found.shape[:2], channels))
-    test = dataset.test and replace(dataset.test, x=convert(dataset.test.x, wanted))
-    return Dataset(replace(dataset.train, x=convert(dataset.train.x, wanted)), test, wanted, dataset.task)
+    wanted = replace(found, shape=(*found.shape[:2], channels), grey=channels == 3)
+    splits: dict[str, Any] = {name: replace(part, x=convert(part.x, wanted)) for name, part in _splits(dataset).items()}
+    return replace(dataset, preprocessing=wanted, **splits)
 
 
 def read_as_before(source: Source, options: ReadOptions, network: Network) -> Dataset:
@@ -78,16 +83,18 @@ def read_as_before(source: Source, options: ReadOptions, network: Network) -> Da
         options = _for_table(options, before, old)
     elif not options.task and not old.classifies:
         options = replace(options, task="numbers")
-    dataset = _at_size(source, options, size)
+    dataset = source.dataset(replace(options, preferred_size=size))
     found, task = dataset.preprocessing, dataset.task
     if found.dtype != before.dtype or bool(found.sound) != bool(before.sound):
         raise DataError(f"The checkpoint takes {before.kind} input, and this is {found.kind} data. Give its own kind.")
     if task.classifies and set(task.labels) in (set(old.labels), set(map(str, range(len(old.labels))))):
         task = old  # by their names or, as everywhere, by their indices
-    before = replace(before, label_column=found.label_column)
+    grey = found.kind == "image" and found.shape[2] < before.shape[2]
+    before = replace(before.at_depth(options.depth), grey=before.grey or grey)
+    before = replace(before, label_column=found.label_column, pixel_range=before.pixel_range or found.pixel_range)
     if (found, dataset.task) != (before, task):
-        test = dataset.test and source.samples(before, task, "test")
-        dataset = Dataset(source.samples(before, task), test, before, task)
+        splits: dict[str, Any] = {name: source.samples(before, task, name) for name in _splits(dataset)}
+        dataset = replace(dataset, preprocessing=before, task=task, **splits)
     if task.classifies and task == old:
         _check_order(network, dataset.train)
     elif task.classifies and (lost := [label for label in old.labels if label not in task.labels]):
@@ -104,7 +111,7 @@ def _check_order(network: Network, samples: Samples) -> None:
     if is_clearly_lower(reordered, given) and reordered.sum() < given.sum() / 2:
         example = next(index for index in y if order[index] != index)
         raise DataError(
-            f"The labels seem to be in another order than the checkpoint's classes: what the data calls class "
+            "The labels seem to be in another order than the checkpoint's classes: what the data calls class "
             f"{example}, {labels[example]!r}, it takes for {labels[order[example]]!r}. Its error is "
             f"{given.mean():.0%}, and would be {reordered.mean():.0%} in another order.\n"
             f"Give each sample's class by name, or by its index in: {quoted(labels)}."
@@ -120,17 +127,11 @@ def _for_table(options: ReadOptions, before: Preprocessing, task: Task) -> ReadO
         return replace(options, forecast=task.targets[0], horizon=horizon, inputs=before.columns)
     if options.forecast:
         raise OptionError("The checkpoint is not a forecaster. Leave out --forecast, or --model.")
-    if not options.predict:
+    if not options.predict and before.label_column:
         kind: Any = options.task or ("classes" if task.classifies else "numbers")
-        options = replace(options, predict=task.targets or (str(before.label_column),), task=kind)
+        options = replace(options, predict=task.targets or (before.label_column,), task=kind)
     return replace(options, inputs=before.columns)
 
 
-def _at_size(source: Source, options: ReadOptions, size: tuple[int, int] | None) -> Dataset:
-    """Only images and sounds can be brought to a size. The readers refuse it for other data, before they decode any."""
-    if size and not options.size:
-        try:
-            return source.dataset(replace(options, input_size=size))
-        except OptionError:
-            pass
-    return source.dataset(options)
+def _splits(dataset: Dataset) -> dict[str, Samples]:
+    return {name: part for name in ("train", "validation", "test") if (part := getattr(dataset, name))}

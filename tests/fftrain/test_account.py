@@ -43,3 +43,13 @@ def test_a_validation_folder_is_the_validation_data(tmp_path, caplog):
 def test_an_unknown_option_is_answered_with_all_the_known_ones():
     with pytest.raises(OptionError, match=r"'std'.* deviation, .* epochs, .* input_size"):
         fftrain.fit("digits", std=2)
+
+
+def test_several_logs_and_a_checkpoint_that_goes_on_from_recordings(tmp_path):
+    random = np.random.default_rng(0)
+    paths = [tmp_path / f"{label}.{i}.csv" for label in ("tap", "wave") for i in range(4)]
+    for path in paths:
+        path.write_text("ax\n" + "".join(f"{value:.3f}\n" for value in random.normal(size=16)))
+    first = fftrain.fit(paths, model="8", epochs=1)
+    network = fftrain.fit(tmp_path, model=first, epochs=1).checkpoint.network
+    assert network.task.labels == ("tap", "wave") and network.preprocessing.shape == (1, 16, 1)
