@@ -17,7 +17,7 @@ import torch
 import ffexport
 import ffruntime
 import fftrain
-from ffruntime.data import load_dataset, load_samples
+from ffruntime.data import Samples, load_dataset, load_samples
 from ffruntime.graph.network import EARLY_EXIT, INPUT, ONE_PASS, Layer, Network
 from ffruntime.graph.reference import execute
 from ffruntime.measure.accuracy import evaluate
@@ -31,7 +31,15 @@ from c_host import Builder
 from c_networks import expected
 
 ENGINES = "litert", "onnxruntime", "numpy"
-COLUMNS = "Network", "Layers", "Largest float difference", "Float error", "int8 error", "Engines agree"
+COLUMNS = (
+    "Network",
+    "Layers",
+    "Largest float difference",
+    "Float error",
+    "int8 error",
+    "Engines agree",
+    "Early exit, int8",
+)
 MOST_COMPARED = 1000  # samples, since the numpy engine is slow
 
 
@@ -51,7 +59,16 @@ def float_difference(path: Path, like: Network, x: np.ndarray, **scaling: Any) -
     return float(np.abs(ours - own_scores(path, x, **scaling)).max())
 
 
-def compare(path: Path, data: Path, folder: Path, **scaling: Any) -> tuple[fftrain.Trained, Path]:
+def early_exit(trained: fftrain.Trained, bundle: Path, test: Samples) -> str:
+    network = trained.checkpoint.network
+    results = ffruntime.load(bundle, mode=EARLY_EXIT).predict_prepared(np.asarray(test.x))
+    exits = (stop.layer for stop in network.modes[EARLY_EXIT].exits)
+    spent = dict(zip(exits, np.cumsum([graph.macs for graph in network.segments(EARLY_EXIT)]), strict=True))
+    saved = 1 - np.mean([spent[result.layer] for result in results]) / trained.summary.macs
+    return f"{100 * np.mean([result.index for result in results] != test.y):.2f}, {saved:.0%} fewer MACs"
+
+
+def compare(path: Path, data: Path, folder: Path, **scaling: Any) -> Path:
     trained = fftrain.fit(data, model=path, device="cpu", **scaling)
     network, bundle = trained.checkpoint.network, ffexport.export(trained, "host", folder / path.stem).folder
     test = load_samples(data, network.preprocessing, network.task)
@@ -64,9 +81,10 @@ def compare(path: Path, data: Path, folder: Path, **scaling: Any) -> tuple[fftra
         f"{trained.summary.test_errors[ONE_PASS]:.2f}",
         f"{evaluate(ffruntime.load(bundle), test).error:.2f}",
         f"{100 * np.mean(np.ptp(labels, axis=0) == 0):.1f}% of {len(some)}",
+        early_exit(trained, bundle, test),
     ]
     print_markdown(COLUMNS, [row])
-    return trained, bundle
+    return bundle
 
 
 def keywords(data: Path, folder: Path) -> None:
@@ -77,16 +95,11 @@ def keywords(data: Path, folder: Path) -> None:
 
 
 def cifar10(path: Path, data: Path, folder: Path) -> None:
-    trained, bundle = compare(path, data / "cifar10", folder)
+    bundle = compare(path, data / "cifar10", folder)
     network = ffruntime.load(bundle).bundle.network
     test = load_samples(data / "cifar10", network.preprocessing, network.task)
     x = np.asarray(test.x)
     print(f"The original's test error: {100 * np.mean(own_scores(path, x).argmax(axis=1) != test.y):.2f}")
-    results = ffruntime.load(bundle, mode=EARLY_EXIT).predict_prepared(x)
-    exits = (stop.layer for stop in network.modes[EARLY_EXIT].exits)
-    spent = dict(zip(exits, np.cumsum([graph.macs for graph in network.segments(EARLY_EXIT)]), strict=True))
-    saved = 1 - np.mean([spent[result.layer] for result in results]) / trained.summary.macs
-    print(f"Early exit: error {100 * np.mean([r.index for r in results] != test.y):.2f}, {saved:.0%} fewer MACs")
 
     shifted = (data / f"cifar10-shifted/dark-{split}.npz" for split in ("adapt", "test"))
     taught, dark = (load_samples(each, network.preprocessing, network.task) for each in shifted)
