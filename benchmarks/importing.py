@@ -21,8 +21,10 @@ from ffruntime.data import Samples, load_dataset, load_samples
 from ffruntime.graph.network import EARLY_EXIT, INPUT, ONE_PASS, Layer, Network
 from ffruntime.graph.reference import execute
 from ffruntime.measure.accuracy import evaluate
+from fftrain.models.equalize import equalized
 from fftrain.models.importing import import_network
 from fftrain.models.importing.original import onnxruntime
+from fftrain.models.torch_ops import apply_in_torch
 from networks import IMAGENET, IMAGENET_DEVIATION, IMAGENET_MEAN, backpropagate, ds_cnn, save
 from timing import print_markdown
 
@@ -55,6 +57,7 @@ def float_difference(path: Path, like: Network, x: np.ndarray, **scaling: Any) -
     ops = (*(op for layer in found.layers for op in layer.ops), *found.classifier)
     whole = Layer(INPUT, ops[-1].output, ops)
     network = Network(like.preprocessing, like.task, (whole,), {}, found.parameters, found.quantization)
+    network = equalized(network, x, apply_in_torch)
     ours = execute(network.graph([whole.output]), {INPUT: x})[whole.output]
     return float(np.abs(ours - own_scores(path, x, **scaling)).max())
 

@@ -59,7 +59,7 @@ def fit_pretrained(
     seen = spread(dataset.train, MOST_SEEN)
     some = seen.x[calibration_rows(network, seen)]
     fit = _Fit(_equalized(network, classifier if is_own else (), some), classifier, is_own, device)
-    largest_fitting(settings.model, replace(request, model=settings.model), lambda _: fit.largest)  # type: ignore[arg-type, return-value]
+    fit.keep_within(replace(request, model=settings.model))
     name = start.name if isinstance(start, Foreign) else "the checkpoint"
     log.info(
         f"Fitting readouts to the {len(network.layers)} layers of {name} on {device}: {len(dataset.train):,} "
@@ -69,12 +69,13 @@ def fit_pretrained(
     reorders = isinstance(start, Foreign) or start.network.task != dataset.task
     network, outputs, is_own = fit.run(dataset.train, validation, reorders, advice)
     y = np.asarray(validation.y)
-    plans = _with_own_last(fit.largest.plans()) if is_own else fit.largest.plans()
+    module = Frozen(network).to(device)
+    plans = _with_own_last(module.plans()) if is_own else module.plans()
     network = replace(network, modes=choose_modes(network, plans, outputs, y))
     gain, offset = (network.parameters.get(f"target.{role}", usual) for role, usual in (("gain", 1), ("offset", 0)))
     errors = tuple(error_of(outputs[layer.readouts["scores"]] * gain + offset, y) for layer in network.layers)
     splits = dataset.train, validation, dataset.test
-    checkpoint = measured(Frozen(network).to(device), network, splits, settings, errors)
+    checkpoint = measured(module, network, splits, settings, errors)
     checkpoint = replace(checkpoint, for_int8=corrected_biases(network, checkpoint.ranges, some))
     refitted = fit.readouts_for(checkpoint.int8(), dataset.train)
     summary = replace(checkpoint.summary, own_classifier=is_own)
@@ -133,14 +134,24 @@ class _Fit:
         if classifier and is_own:
             found = LinearMap(*(classifier[-1].array(backbone.parameters, role) for role in ("weight", "bias")))
             self.own = own_classifier.for_task(found, backbone)
-        # Blank readouts already take the room of the fitted ones, so a budget can be checked before the work.
+        self.device, self.chosen = device, list[readouts.Choice]()
+
+    def keep_within(self, budget: Request) -> None:
+        """Leave out the energies if they might take too much room, and refuse a network that does even so."""
+        try:
+            self._check(budget)
+        except OptionError:
+            self.features = [names[:1] for names in self.features]
+            self._check(budget)
+
+    def _check(self, budget: Request) -> None:
+        """Blank readouts on the most features take all the room that fitted ones can, and need no work."""
         sizes = {names[-1]: self.pooled.extents[names[-1]].size for names in self.features}
         zeros = {name: np.zeros((self.task.outputs, size), np.float32) for name, size in sizes.items()}
-        network = readouts.with_readouts(
-            self.pooled, {name: LinearMap(zero, zero[:, 0]) for name, zero in zeros.items()}
-        )
-        self.largest = Frozen(self._with_own(network, backbone, self.own) if self.own else network)
-        self.device, self.chosen = device, list[readouts.Choice]()
+        blanks = {name: LinearMap(weight, weight[:, 0]) for name, weight in zeros.items()}
+        network = readouts.with_readouts(self.pooled, blanks)
+        module = Frozen(self._with_own(network, self.backbone, self.own) if self.own else network)
+        largest_fitting(str(budget.model), budget, lambda _: module)  # type: ignore[arg-type, return-value]
 
     def run(self, train: Samples, validation: Samples, reorders: bool, advice: str) -> tuple[Network, Tensors, bool]:
         """The network with readouts, their scores on the validation samples, and whether the last is its own.
@@ -170,7 +181,7 @@ class _Fit:
         kept = None
         if self.own:
             scores = self.classifier[-1].output
-            modes = choose_modes(network, {ONE_PASS: self.largest.plans()[ONE_PASS]}, outputs, np.asarray(validation.y))
+            modes = choose_modes(network, {ONE_PASS: module.plans()[ONE_PASS]}, outputs, np.asarray(validation.y))
             fitted = self._standardised(answer_in_mode(replace(network, modes=modes), ONE_PASS, outputs))
             order = order if reorders else np.arange(len(order))
             kept = own_classifier.confirmed_order(network, seen[scores], fitted, y, order, advice)

@@ -21,7 +21,7 @@ from fftrain.models.draft import tensor_name
 
 SHRINKAGES = (1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)
 MOST_FEATURES = 4096  # of a whole map: their covariance takes 130 MB, and seconds to solve
-MOST_ENERGIES = 256  # a layer with more has enough in its means
+MOST_ENERGIES = 1024  # a layer with more has enough in its means
 RATE_SCALE = 0.25  # of a device's steps on a layer: the blocks after it were trained together with it, and rely on it
 
 

@@ -203,6 +203,8 @@ def test_a_layer_reads_energies_where_places_tell_the_classes_apart():
     trained = fftrain.fit(x, y, model=network.eval(), pretrained=True)
     assert [op.kind for op in trained.checkpoint.network.ops] == ["conv", "energy", "linear"]
     assert max(trained.summary.int8.int8_error / 100, error(trained, x, y)) < 0.05
+    within = fftrain.fit(x, y, model=trained, max_macs=trained.summary.macs - 1)
+    assert [op.kind for op in within.checkpoint.network.ops] == ["conv", "mean", "linear"]
 
 
 def test_a_classifier_that_is_clearly_worse_is_replaced(module, caplog):
