@@ -13,16 +13,15 @@ from pathlib import Path
 
 import click
 import numpy as np
-import onnxruntime
 import torch
 from ai_edge_litert.interpreter import Interpreter
-from onnxruntime import quantization
 
 import ffexport
 import ffruntime
 import fftrain
 from ffexport.writers.tflite import write_tflite
 from ffruntime.data import Dataset, load_dataset
+from ffruntime.engines.onnx_runtime import onnxruntime
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import LABEL
 from timing import per_sample, print_markdown, processor
@@ -60,6 +59,8 @@ def stock_onnx_route(checkpoint: Path, data: Dataset, scratch: Path) -> Call:
         def forward(self, x: torch.Tensor) -> torch.Tensor:
             outputs = self.rule(self.rule.prepare(x))
             return sum((outputs[term] for term in terms[1:]), outputs[terms[0]])
+
+    from onnxruntime import quantization
 
     class Calibration(quantization.CalibrationDataReader):
         feeds = ({"x": x[None]} for x in data.train.x[:500])

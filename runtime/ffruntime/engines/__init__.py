@@ -1,5 +1,6 @@
 """The engines that run a bundle's graphs, behind one small interface."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,6 +11,9 @@ import numpy as np
 
 from ffruntime.bundle.files import Bundle
 from ffruntime.errors import BundleError, OptionError
+
+# ONNX Runtime stores a device ID and events for its maker, unless this is set before anything imports it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @dataclass(frozen=True)
