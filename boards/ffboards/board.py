@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import MISSING, dataclass, fields
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import tomli
 
@@ -17,10 +18,20 @@ REQUIRED = {
     "linux": ("formats",),
     "microcontroller": ("formats", "ram_bytes", "flash_bytes", "erase_bytes", "program_bytes"),
 }
+# A file that gives one of these facts describes other flash than its parent does.
+DETAILS = {"erase_bytes": "sectors_bytes", "program_bytes": "state_unit_bytes"}
 
 
 class BoardError(ValueError):
     """An unknown target, or a board file that cannot be used. The message names the fix."""
+
+
+class Slots(NamedTuple):
+    """The two slots for learned state. The second follows the first."""
+
+    slot_bytes: int  # of each
+    erase_bytes: int
+    offset: int | None = None  # from the start of the flash, where not every sector will do
 
 
 @dataclass(frozen=True)
@@ -43,10 +54,14 @@ class Board:
     zig_target: str = ""  # empty where the core cannot be emulated
     zig_cpu: str = ""
     erase_bytes: int = 0  # of the sectors where learned state would live
+    sectors_bytes: tuple[int, ...] = ()  # every sector in order, where they differ in size
     program_bytes: int = 0
+    state_unit_bytes: int = 0  # what a saved state's parts are aligned to, if not to `program_bytes`
     timed_like: str = ""  # the core whose published runs stand in for this one's, where it has none
+    slowdown: float = 1  # of the engine's build here, against one that is tuned for the core
     machine: str = ""  # what /proc/device-tree/model contains on it
     milliwatts: tuple[float, ...] = ()  # the lowest and highest published draw while running
+    notes: tuple[str, ...] = ()  # for the bundle's README
     sources: tuple[str, ...] = ()
 
     @property
@@ -64,6 +79,18 @@ class Board:
     @property
     def free_flash_bytes(self) -> int | None:
         return self.flash_bytes - self.reserved_flash_bytes if self.flash_bytes else None
+
+    def slots_for(self, state_bytes: int) -> Slots | None:
+        """The smallest that hold a state, in sectors of one size. None if the flash has no such place."""
+        if not (self.sectors_bytes and state_bytes):
+            return Slots(math.ceil(state_bytes / self.erase_bytes) * self.erase_bytes, self.erase_bytes)
+        sectors, starts, found = self.sectors_bytes, [0, *accumulate(self.sectors_bytes)], []
+        for first, size in enumerate(sectors[1:], 1):  # sector 0 holds the vectors
+            count = 2 * math.ceil(state_bytes / size)
+            if sectors[first : first + count] == (size,) * count and starts[first + count] <= self.flash_bytes:
+                found.append(Slots(count // 2 * size, size, starts[first]))
+        # The program stays in one piece if the slots end the flash. Otherwise they follow the vectors.
+        return min(found, key=lambda s: (s.slot_bytes, (s.offset or 0) + 2 * s.slot_bytes < starts[-1]), default=None)
 
 
 def board_names() -> list[str]:
@@ -92,11 +119,12 @@ def load_board(name_or_path: str) -> Board:
     board = Board(**facts)
     if not board.engines:
         raise BoardError(f"{path} has no engine for its formats. Use {' or '.join(map(repr, ENGINES[board.kind]))}.")
-    if board.is_microcontroller and board.erase_bytes % board.program_bytes:
-        raise BoardError(
-            f"In {path}, a sector of {board.erase_bytes} bytes is not a whole number of program_bytes = "
-            f"{board.program_bytes}. Give the flash's write unit, such as 4, 8 or 256."
-        )
+    for sector in (board.erase_bytes, *board.sectors_bytes) if board.is_microcontroller else ():
+        if not sector or sector % board.program_bytes:
+            raise BoardError(
+                f"In {path}, a sector of {sector} bytes is not a whole number of program_bytes = "
+                f"{board.program_bytes}. Give the flash's write unit, such as 4, 8 or 256."
+            )
     for memory in "ram", "flash":
         total, reserved = getattr(board, f"{memory}_bytes"), getattr(board, f"reserved_{memory}_bytes")
         if 0 < total <= reserved:
@@ -123,7 +151,10 @@ def _read(path: Path) -> dict[str, Any]:
     own = dict(_fact(key, value, path) for key, value in table.items())
     if "core" in own and own["core"] != inherited.get("core") and "zig_cpu" not in own:
         inherited["zig_target"] = ""  # or the parent's core would be emulated in its place
-    return {**inherited, **own, "sources": own.get("sources", ()) + inherited.get("sources", ())}
+    for key, detail in DETAILS.items():
+        if key in own:
+            inherited.pop(detail, None)
+    return {**inherited, **own, **{key: own.get(key, ()) + inherited.get(key, ()) for key in ("notes", "sources")}}
 
 
 def _parent(name: object, path: Path) -> Path:
@@ -140,9 +171,11 @@ def _fact(key: str, value: Any, path: Path) -> tuple[str, Any]:
     name = f"{key[:-3]}_bytes" if factor else key
     if name not in kinds:
         raise BoardError(f"{path} has the unknown key {key!r}. The keys are:\nextends, {', '.join(kinds)}.")
-    if not _is(value, float if factor else kinds[name]):
+    if not _is(value, float if factor and kinds[name] is int else kinds[name]):
         raise BoardError(f"In {path}, {key} cannot be {value!r:.60}. Make it {_describe(kinds[name])}.")
-    return name, round(value * factor) if factor else tuple(value) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return name, tuple(item * factor if factor else item for item in value)
+    return name, round(value * factor) if factor else value
 
 
 def _is(value: Any, kind: Any) -> bool:

@@ -96,7 +96,7 @@ def estimate_ms(board: Board, engine: str, works: Iterable[Work]) -> Span | None
         in_software = work.precision == "float" and board.is_microcontroller and not board.fpu
         rates = [_cycles(board.kind, core, other, work._replace(macs=1)) for other in stand_in.published]
         cycles += work.macs * statistics.geometric_mean(rates) * (SOFT_FLOAT if in_software else 1)
-    ms = cycles / board.mhz / 1000
+    ms = cycles * board.slowdown / board.mhz / 1000
     return Span(ms / stand_in.faster, ms, ms * stand_in.slower)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import jinja2
+
 import ffruntime
 from ffboards import Board
 from ffexport.writers.onnx import write_onnx
@@ -56,12 +58,14 @@ def model_files(
 
 
 def runtime_files(network: Network, board: Board) -> dict[str, bytes]:
-    """A copy of ffruntime, and what it needs from pip."""
+    """A copy of ffruntime, what it needs from pip, and how to install that."""
     package = Path(ffruntime.__file__).parent
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in package.rglob("*.py")}
     readers = {"image": ["pillow>=9.1"], "sound": ["soundfile>=0.12"]}.get(network.preprocessing.kind, [])
     lines = board.requirements if "tflite" in board.formats else ONNX_REQUIREMENTS
+    readme = jinja2.Template(Path(__file__).with_name("README.md.jinja").read_text(encoding="utf-8"), trim_blocks=True)
     return files | {
+        "README.md": readme.render(board=board).encode(),
         "__main__.py": MAIN.encode(),
         "requirements.txt": "\n".join([*lines, "click>=8.1", *readers, ""]).encode(),
     }

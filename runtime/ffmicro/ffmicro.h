@@ -42,7 +42,10 @@ typedef struct {
 } ffm_model;
 
 /* Access to the two slots, which lie one after the other. Offsets count from the start of the first.
- * Each callback returns 0 on success. Where half-written flash cannot be read (ECC), `read` gives any bytes and 0. */
+ * Each callback returns 0 on success, once the flash has finished. README.md says what this board needs for the rest:
+ * - While `erase` and `program` run, nothing else may use flash that they lock: no interrupt, and no other core.
+ * - `read` gives what the flash holds now, and not what a cache kept.
+ * - Where half-written flash raises an ECC fault, `read` survives it, and gives any bytes and 0. */
 typedef struct {
     int (*erase)(void *context, uint32_t offset, uint32_t bytes);                     /* one sector */
     int (*program)(void *context, uint32_t offset, const void *data, uint32_t bytes); /* whole program units */

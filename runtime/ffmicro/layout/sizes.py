@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ffboards import Board, board_names, load_board
+from ffboards.board import Slots
 from ffmicro.layout.source import INFERENCE, Source
 from ffruntime.base.units import BYTES, show
 from ffruntime.errors import OptionError
@@ -47,7 +48,7 @@ class Footprint:
 
     constant_bytes: int
     code_bytes: int
-    slot_bytes: int  # each of the two for learned state, in whole sectors; 0 where nothing can be learned
+    slots: Slots  # of 0 bytes where nothing can be learned
     arena_bytes: int  # for inference in every mode
     input_bytes: int
     stack_bytes: int
@@ -55,6 +56,10 @@ class Footprint:
     levels: tuple[str, ...]  # those that the board can hold, which the library offers
     layers: tuple[LayerFootprint, ...]
     board: Board
+
+    @property
+    def slot_bytes(self) -> int:
+        return self.slots.slot_bytes
 
     @property
     def flash_bytes(self) -> int:
@@ -91,7 +96,7 @@ def fit(network: Network, board: Board) -> tuple[Source, Footprint]:
     }
     levels = tuple(level for level in ram if ram[level] <= (board.free_ram_bytes or 0))
     for count in range(len(levels), 0, -1):
-        if (sizes := _measure(source, levels[:count], ram)).fits:
+        if source.slots(levels[:count]) and (sizes := _measure(source, levels[:count], ram)).fits:
             return source, sizes
     source = Source(network, board, learns=False)
     return source, _measure(source, (), ram)
@@ -102,7 +107,8 @@ def _input_bytes(network: Network) -> int:
 
 
 def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Footprint:
-    flash, board = source.flash_by_layer(), source.board
+    flash, board, slots = source.flash_by_layer(), source.board, source.slots(levels)
+    assert slots is not None
     layers = tuple(
         LayerFootprint(flash[number], max(schedule.live_bytes(number) for schedule in source.schedules.values()))
         for number in range(1, len(source.network.layers) + 1)
@@ -113,7 +119,7 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
     return Footprint(
         constant_bytes=flash.total(),
         code_bytes=code + CALL_CODE_BYTES * len(steps),
-        slot_bytes=source.slot_bytes(levels),
+        slots=slots,
         arena_bytes=source.arena_bytes[INFERENCE],
         input_bytes=_input_bytes(source.network),
         stack_bytes=STACK_BYTES + _term_bytes(source),

@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ffboards import Board
+from ffboards.board import Slots
 from ffmicro.layout.forecasting import STREAM, Forecasting
 from ffmicro.layout.learning import Learning
 from ffmicro.layout.operations import tensor
@@ -27,21 +28,22 @@ class Source:
         self.arena_bytes = {INFERENCE: max(schedule.arena_bytes for schedule in self.schedules.values())}
         self.programs = {_function(mode): schedule for mode, schedule in self.schedules.items()}
         learner = Forecasting if network.task.horizon else Learning if can_learn(network) else None
-        self.learning = (
-            learner(network, self.arena_bytes[INFERENCE], board.program_bytes) if learner and learns else None
-        )
+        unit = board.state_unit_bytes or board.program_bytes
+        self.learning = learner(network, self.arena_bytes[INFERENCE], unit) if learner and learns else None
         translator = Translator(self.learning.offsets if isinstance(self.learning, Learning) else {})
         if self.learning:
             self.programs["learning_pass"] = self.learning.schedule
-            self.arena_bytes |= self.learning.arena_bytes
+            for level, size in self.learning.arena_bytes.items():  # a save reads on to the end of a program unit
+                written = round_up(self.learning.state_bytes[level], board.program_bytes)
+                self.arena_bytes[level] = max(size, self.learning.state_offset + written)
         self.functions = [translator.function(name, schedule) for name, schedule in self.programs.items()]
         self._labels = translator.define("labels", "char *const", [string(label) for label in network.task.labels])
         self._learning = self.learning.describe(translator) if self.learning else {}
         self.constants = list(translator.constants.values())
 
-    def slot_bytes(self, levels: Collection[str]) -> int:
+    def slots(self, levels: Collection[str]) -> Slots | None:
         states = self.learning.state_bytes if self.learning else {}
-        return round_up(max((states[level] for level in levels), default=0), self.board.erase_bytes)
+        return self.board.slots_for(max((states[level] for level in levels), default=0))
 
     def descriptions(self, levels: Collection[str], model_id: str) -> list[Constant]:
         """The structs that tie the rest together, for a library that offers these levels of learning."""
@@ -57,13 +59,13 @@ class Source:
             "state_bytes": [learning.state_bytes.get(level, 0) if learning else 0 for level in LEVELS],
         }
         described = [Constant("network", "ffm_network", fields)]
-        if learning:
+        if learning and (place := self.slots(levels)):
             digest = hashlib.sha256(utf8(f"{model_id} {learning.offsets}")).digest()
             slots = {
                 "network": "&network",
                 "model": [f"{word:#010x}u" for word in np.frombuffer(digest[:8], "<u4")],
-                "slot_bytes": self.slot_bytes(levels),
-                "erase_bytes": self.board.erase_bytes,
+                "slot_bytes": place.slot_bytes,
+                "erase_bytes": place.erase_bytes,
                 "program_bytes": self.board.program_bytes,
             }
             described += [

@@ -22,6 +22,10 @@ static uint32_t crc_of_state(const ffm_header *state, uint32_t bytes) {
 
 static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
+static uint32_t in_whole_units(const ffm_slots *slots, uint32_t bytes) {
+    return (bytes + slots->program_bytes - 1) / slots->program_bytes * slots->program_bytes;
+}
+
 /* FFM_OK if the slot holds a whole state of this model. */
 static ffm_status examine(const ffm_slots *slots, const ffm_flash *flash, uint32_t slot, ffm_header *header) {
     const uint32_t start = slot * slots->slot_bytes;
@@ -67,7 +71,8 @@ ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *f
     ffm_header *state = ffm_header_of(model);
     const uint32_t bytes = slots->network->state_bytes[model->level], slot = newest == 0,
                    start = slot * slots->slot_bytes;
-    const uint32_t chunk = (CHUNK_BYTES + slots->program_bytes - 1) / slots->program_bytes * slots->program_bytes;
+    /* The arena reaches to the end of the state's last program unit. */
+    const uint32_t chunk = in_whole_units(slots, CHUNK_BYTES), written = in_whole_units(slots, bytes);
 
     state->magic = MAGIC;
     state->model[0] = slots->model[0], state->model[1] = slots->model[1];
@@ -79,7 +84,7 @@ ffm_status ffm_save(const ffm_slots *slots, ffm_model *model, const ffm_flash *f
     }
     for (uint32_t at = 0; at < bytes; at += chunk) {
         const uint8_t *data = (const uint8_t *)state + at;
-        if (flash->program(flash->context, start + at, data, least(chunk, bytes - at))) return FFM_FLASH_ERROR;
+        if (flash->program(flash->context, start + at, data, least(chunk, written - at))) return FFM_FLASH_ERROR;
     }
     /* Worn flash can take a write without complaint, and not keep it. */
     return examine(slots, flash, slot, &old) == FFM_OK && old.crc == state->crc ? FFM_OK : FFM_FLASH_ERROR;
