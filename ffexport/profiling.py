@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ffboards import Board, BoardError, board_names, load_board
 from ffexport.precision import network_at, takes
-from ffexport.profile.estimate import profile_network
+from ffexport.profile.estimate import profile_network, with_errors
 from ffexport.profile.evidence import board_measured, read_measurement, with_emulation, with_measurement
 from ffexport.profile.record import Profile
 from ffexport.writers import c
@@ -30,7 +30,7 @@ def profile(
     model_id = checkpoint.model_id(precision)
     records = [read_measurement(Path(path), network, model_id) for path in measured]
     homes = [board_measured(record, boards) for record in records]
-    result = profile_network(network, [*boards, *homes], Path(model).name)
+    result = with_errors(profile_network(network, [*boards, *homes], Path(model).name), checkpoint.summary)
     found = dict(result.targets)
     for board, run in _emulations(network, boards) if emulate else ():
         found[board.name] = with_emulation(found[board.name], run)

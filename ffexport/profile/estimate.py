@@ -1,13 +1,16 @@
 """A whole profile, from the network and the boards' facts alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ffboards import Board
 from ffboards.latency import check_method
 from ffexport.profile.counts import layer_shapes, mode_cost
-from ffexport.profile.record import Profile
+from ffexport.profile.record import HeldOut, Profile
 from ffexport.profile.target import profile_target
-from ffruntime.graph.network import Network
+from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.measure.accuracy import Evaluation
+from fftrain.checkpoint import Summary
 
 
 def profile_network(network: Network, boards: Sequence[Board], title: str) -> Profile:
@@ -24,3 +27,11 @@ def profile_network(network: Network, boards: Sequence[Board], title: str) -> Pr
         targets={board.name: profile_target(network, board) for board in boards},
         estimate_check={board.kind: check_method(board.kind) for board in boards},
     )
+
+
+def with_errors(profile: Profile, summary: Summary, exported: Evaluation | None = None) -> Profile:
+    """The test error of the export, if that was measured, or else the one that training found."""
+    test = HeldOut(summary.test_errors[ONE_PASS], "float") if summary.test_errors else None
+    if exported:
+        test = HeldOut(exported.error if exported.rmse is None else exported.rmse, profile.precision)  # type: ignore[arg-type]
+    return replace(profile, test=test)

@@ -42,11 +42,17 @@ def _headline(profile: Profile) -> Facts:
     return Facts(
         {
             "Fits": Cell(fits, tone="good" if fitting else "bad"),
-            tables.error_name(profile): tables.error(profile, profile.modes[ONE_PASS].error),
+            **_error(profile),
             "MACs in one pass": tables.count(profile.macs),
             "Weights": tables.size(profile.weight_bytes),
         }
     )
+
+
+def _error(profile: Profile) -> dict[str, Cell]:
+    if test := profile.test:
+        return {tables.error_name(profile, "Test"): Cell(tables.error(profile, test.error), f"as {test.precision}")}
+    return {tables.error_name(profile): Cell(tables.error(profile, profile.modes[ONE_PASS].error), "as float")}
 
 
 def _boards(profile: Profile) -> Table | Facts:

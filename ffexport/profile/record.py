@@ -87,6 +87,14 @@ class ModeCost:
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """One pass on test data, which chose nothing."""
+
+    error: float  # percent, or RMSE
+    precision: str
+
+
+@dataclass(frozen=True)
 class Profile:
     title: str
     input: tuple[int, ...]
@@ -98,3 +106,4 @@ class Profile:
     modes: dict[str, ModeCost]
     targets: dict[str, Target]
     estimate_check: dict[str, Check]  # by kind of board
+    test: HeldOut | None = None

@@ -134,8 +134,8 @@ def error(profile: Profile, value: float) -> str:
     return f"{value:.2f}%" if profile.classifies else f"{value:.4g}"
 
 
-def error_name(profile: Profile) -> str:
-    return "Validation error" if profile.classifies else "Validation RMSE"
+def error_name(profile: Profile, split: str = "Validation") -> str:
+    return f"{split} {'error' if profile.classifies else 'RMSE'}"
 
 
 def _target_row(name: str, target: Target) -> list[str | Cell]:

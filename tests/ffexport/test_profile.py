@@ -248,3 +248,14 @@ def test_the_page_shows_it_all_in_a_browser(model, tmp_path, width):
 def test_help_imports_nothing_heavy():
     code = "import sys, ffexport.profile.cli; sys.exit(bool({'torch', 'matplotlib'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_report_headlines_the_test_error(checkpoint_of):
+    from ffexport.profile.page import profile_page
+    from ffexport.profiling import profile
+    from fftrain.checkpoint import read_checkpoint
+
+    path = checkpoint_of("energy")
+    headline = profile_page(profile(path, ["rpi"])).sections[0].blocks[0].values
+    assert headline["Test error"].text == f"{read_checkpoint(path).summary.test_errors['one-pass']:.2f}%"
+    assert "Validation error" not in headline
