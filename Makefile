@@ -21,8 +21,10 @@ lint: .venv/installed-dev
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q "$(TORCH)"
-	$(BIN)/pip install -q -e .
+	@echo "Installing $(TORCH). On Linux, PyPI's build brings gigabytes of CUDA libraries."
+	@echo "For the far smaller CPU build: make TORCH_INDEX=https://download.pytorch.org/whl/cpu"
+	$(BIN)/pip install "$(TORCH)" $(if $(TORCH_INDEX),--index-url "$(TORCH_INDEX)")
+	$(BIN)/pip install -e .
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -7,6 +7,7 @@ from typing import Literal
 import jinja2
 
 from ffreport.charts import Chart
+from ffreport.seal import sealed
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,4 @@ def render(page: Page) -> bytes:
     )
     environment.tests["a"] = isinstance
     template = environment.get_template("page.html")
-    return template.render(page=page, Text=Text, Facts=Facts, Table=Table, Cell=Cell).encode(errors="replace")
+    return sealed(template.render(page=page, Text=Text, Facts=Facts, Table=Table, Cell=Cell).encode(errors="replace"))

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from ffruntime.base.atomic import replace_file
 from ffruntime.base.console import Command, Quantity, harmless, json_option
 from ffruntime.base.units import BYTES, MILLISECONDS
 from ffruntime.errors import OptionError
@@ -37,10 +36,13 @@ def main(
     from ffexport.profile.files import to_html, to_json
     from ffexport.profile.terminal import print_profile
     from ffexport.profiling import profile
+    from fftrain.report.saving import check_page, save_page
 
+    if output:
+        check_page(output)
     result = profile(**options)
     if output:
-        replace_file(output, to_html(result))
+        save_page(output, to_html(result))
     if as_json:
         click.echo(to_json(result))
     else:

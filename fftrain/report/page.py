@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ffreport import Bars, Facts, HeatMap, Histogram, Lines, Page, Section, Series, Table, Text, render
-from ffruntime.base.atomic import replace_file
 from ffruntime.base.records import to_plain
 from ffruntime.base.units import COUNTS, show
 from ffruntime.data import Samples
@@ -17,6 +16,7 @@ from ffruntime.graph.metrics import confusion_of
 from ffruntime.graph.network import ONE_PASS
 from fftrain.checkpoint import Checkpoint, Summary
 from fftrain.report import forecast as forecast_report
+from fftrain.report.saving import save_page
 from fftrain.trained import Trained
 from fftrain.training.defaults import spread
 from fftrain.training.scoring import outputs_of, prepared_batches
@@ -38,7 +38,7 @@ def write_report(path: Path, trained: Trained, train: Samples, validation: Sampl
         _settings(summary),
     ]
     origin = summary.settings.rule + " rule" * (not summary.settings.is_pretrained)
-    replace_file(path, render(Page("Training report", sections, f"{summary.settings.model}, {origin}")))
+    save_page(path, render(Page("Training report", sections, f"{summary.settings.model}, {origin}")))
 
 
 def _results(summary: Summary, metric: str) -> Section:

@@ -12,6 +12,7 @@ from ffruntime.data import Dataset, Samples
 from ffruntime.errors import OptionError
 from fftrain.checkpoint import PROGRESS, read_file, write_file
 from fftrain.settings import Settings
+from fftrain.training.outputs import replaceable_like
 
 log = logging.getLogger("ffedge")
 
@@ -48,7 +49,7 @@ class Progress:
     def set_aside(self) -> None:
         """A forgotten `--resume` must not cost the hours that an earlier run has spent."""
         if self.path.exists():
-            kept = self.path.replace(self.path.with_name(self.path.name + ".old"))
+            kept = self.path.replace(replaceable_like(self.path.with_name(self.path.name + ".old"), PROGRESS))
             log.warning(
                 f"Starting anew. The unfinished run is kept as {kept}; rename it to {self.path.name} to resume it."
             )

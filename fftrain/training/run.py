@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from ffruntime.base.atomic import replace_file
 from ffruntime.data import Dataset, Samples, hold_out
-from ffruntime.data.sources import TABLE_SUFFIXES
 from ffruntime.errors import OptionError
 from fftrain.checkpoint import Checkpoint, CheckpointError, Epoch, read_checkpoint
 from fftrain.rules.registry import build_rule
@@ -19,11 +18,11 @@ from fftrain.training.defaults import settle
 from fftrain.training.finish import finish
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.loop import DivergenceError, Trainer
+from fftrain.training.outputs import is_replaceable, replaceable_like
 from fftrain.training.progress import Progress
 from fftrain.training.warm_start import continuing, take_weights
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.15, 2500
-KEPT_SUFFIXES = {".npz", ".npy", ".onnx", ".tflite", *TABLE_SUFFIXES}
 
 log = logging.getLogger("ffedge")
 
@@ -79,7 +78,7 @@ def train(
 def save(checkpoint: Checkpoint, output: Path, earlier: Checkpoint | None) -> None:
     """Going on from a checkpoint may give a worse one, so it is not lost if it is also the output."""
     if earlier and output.is_file() and _identity_of(output) == earlier.identity:
-        kept = output.with_name(f"{output.stem}.previous{output.suffix}")
+        kept = replaceable_like(output.with_stem(f"{output.stem}.previous"))
         replace_file(kept, output.read_bytes())
         log.info(f"The checkpoint that this run started from is kept as {kept}.")
     checkpoint.save(output)
@@ -87,8 +86,10 @@ def save(checkpoint: Checkpoint, output: Path, earlier: Checkpoint | None) -> No
 
 def check_output(output: Path) -> None:
     check_writable(output)
-    if output.suffix.lower() in KEPT_SUFFIXES and output.exists():
-        raise OptionError(f"{output} is not a checkpoint, so it stays as it is. Use a name such as model.pt.")
+    if not is_replaceable(output):
+        raise OptionError(
+            f"{output} is not a checkpoint as fftrain wrote it, so it stays as it is. Choose another name."
+        )
 
 
 def check_writable(path: Path) -> None:
@@ -122,7 +123,7 @@ def _run_epochs(trainer: Trainer, progress: Progress | None, output: Path | None
             except DivergenceError as error:
                 if not (progress and output and trainer.history):
                     raise
-                kept = output.with_name(f"{output.stem}.last-good{output.suffix}")
+                kept = replaceable_like(output.with_stem(f"{output.stem}.last-good"))
                 trainer.restore(good)
                 finish(trainer, None).save(kept)
                 raise DivergenceError(f"{error}\nEpoch {len(trainer.history)} is kept as {kept}.") from None

@@ -150,7 +150,7 @@ def test_a_failed_export_leaves_the_old_bundle_whole(cli, model, monkeypatch, st
             Path, "write_bytes", lambda p, c: disk_full() if p.name == "report.html" else write_bytes(p, c)
         )
     else:
-        monkeypatch.setattr(Path, "rename", lambda p, to: disk_full() if p.suffix == ".new" else rename(p, to))
+        monkeypatch.setattr(Path, "rename", lambda p, to: disk_full() if p.name == ".ffedge-draft" else rename(p, to))
     assert "No space left" in cli.error(main, "--target", "rpi", model, "--precision", "float")
     assert snapshot(Path()) == before
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import logging
 import sys
@@ -25,6 +26,8 @@ class Command(click.Command):
 
     def invoke(self, context: click.Context) -> Any:
         atexit.register(gc.freeze)  # or Python spends a tenth of a short run collecting garbage on its way out
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has a code page, which lacks much
         log = logging.getLogger("ffedge")
         log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
         log.setLevel(logging.INFO)

@@ -18,7 +18,6 @@ from ffruntime.graph.stored import Index, stored_arrays, with_arrays
 
 MODEL = "model"  # the stem of the one-pass graph's files
 WEIGHTS = "weights.npz"
-STATE = "state"  # the folder, inside a bundle unless the user names another, for what the device learns
 
 
 def layer_stem(number: int) -> str:

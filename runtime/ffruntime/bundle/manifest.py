@@ -10,6 +10,7 @@ from ffruntime.base.limits import MANIFEST_BYTES
 from ffruntime.base.records import from_plain, to_plain
 from ffruntime.bundle import MANIFEST
 from ffruntime.bundle.foreign import advice_for
+from ffruntime.bundle.install import finish_export
 from ffruntime.bundle.slots import Slot
 from ffruntime.errors import BundleError
 from ffruntime.graph import version1
@@ -47,6 +48,7 @@ class Manifest:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    finish_export(folder)
     path = folder / MANIFEST
     if not path.is_file():
         cause = (

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Optional
 
 from ffruntime.base.records import from_plain
-from ffruntime.bundle.files import STATE, Bundle
+from ffruntime.bundle import STATE
+from ffruntime.bundle.files import Bundle
 from ffruntime.bundle.manifest import read_manifest
 from ffruntime.errors import BundleError, OptionError
 
