@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ffruntime.base.atomic import replace_file
 from ffruntime.data import Dataset, Samples, hold_out
+from ffruntime.data.split import with_groups
 from ffruntime.errors import OptionError
 from fftrain.checkpoint import Checkpoint, CheckpointError, Epoch, read_checkpoint
 from fftrain.rules.registry import build_rule
@@ -29,7 +30,7 @@ log = logging.getLogger("ffedge")
 
 def split_off_validation(dataset: Dataset, seed: int) -> tuple[Dataset, Samples]:
     share = min(VALIDATION_SHARE, max(MOST_VALIDATION, 25 * dataset.task.outputs) / len(dataset.train))
-    train, validation = hold_out(dataset.train, share, seed)
+    train, validation = hold_out(with_groups(dataset.train, dataset.preprocessing.kind), share, seed)
     return replace(dataset, train=train), validation
 
 
