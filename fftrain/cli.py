@@ -30,15 +30,17 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 
 
 @click.command(cls=Command, epilog=f"Presets: {', '.join(PRESETS)}.")
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", type=Path, default="model.pt", show_default=True, help="The checkpoint to write.")
 @click.option(
     "--model",
     metavar="PRESET|SPEC|FILE",
     help="A preset; layers such as 16p,32p,32x4,d128; a trained network as .onnx; or a checkpoint to go on from.",
 )
-@click.option("--mean", metavar="M[,M,M]", help="ONNX: what its training subtracted from pixels in 0-1.")
-@click.option("--deviation", metavar="D[,D,D]", help="ONNX: what it then divided them by.")
+@click.option(
+    "--mean", metavar="M[,M,M]", help="ONNX: what its training subtracted from pixels in 0-1, or from sensor values."
+)
+@click.option("--deviation", "--std", metavar="D[,D,D]", help="ONNX: what it then divided those pixels or values by.")
 @click.option("--rule", help="energy (the default), hinton, group, mfan or backprop.")
 @click.option("--chunk", type=int, metavar="1|2", help="How many layers a gradient spans.")
 @click.option("--epochs", type=int)
@@ -63,7 +65,7 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--forecast", metavar="COLUMN", help="CSV: the column to forecast.")
 @click.option("--window", type=int, help="CSV: the rows that make one sample.")
 @click.option("--horizon", type=int, help="CSV: the rows to forecast.")
-@click.option("--input", "inputs", metavar="COLUMN", multiple=True, help="CSV: an input column. By default, all that fit.")
+@click.option("--input", "inputs", metavar="COLUMN", multiple=True, help="CSV: an input column; by default, all.")
 @click.option("--ignore", metavar="COLUMN", multiple=True, help="CSV: a column that is no input.")
 @click.option("--group", metavar="COLUMN", help="CSV: who or what each row is of. No group is split for validation.")
 @click.option("--missing", metavar="VALUE", multiple=True, help="CSV: a cell that stands for no value, such as -999.")
@@ -74,15 +76,15 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--resume", is_flag=True, help="Continue a run that was stopped.")
 @click.option("--report", type=Path, metavar="FILE.html", help="Write curves, errors and goodness to a page.")
 @json_option
-def main(data: str, no_augment: bool, as_json: bool, **options: Any) -> None:
+def main(data: tuple[str, ...], no_augment: bool, as_json: bool, **options: Any) -> None:
     """Train a network on DATA, and write a checkpoint for ffexport.
 
-    DATA is digits, mnist, cifar10, a folder (a subfolder per class, IDX files or CIFAR batches), an .npz or a CSV.
+    DATA is digits, mnist, cifar10, a folder of images, sounds or recordings, an .npz, or one or more CSV files.
     Whatever you leave out is chosen to suit it.
     """
     from fftrain.api import fit
 
-    trained = fit(data, augment=not no_augment, **options)
+    trained = fit(data[0] if len(data) == 1 else data, augment=not no_augment, **options)
     if trained is None:
         return
     if as_json:
