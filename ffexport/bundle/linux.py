@@ -62,6 +62,7 @@ def runtime_files(network: Network, board: Board) -> dict[str, bytes]:
     package = Path(ffruntime.__file__).parent
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in package.rglob("*.py")}
     readers = {"image": ["pillow>=9.1"], "sound": ["soundfile>=0.12"]}.get(network.preprocessing.kind, [])
+    readers += ["python-dateutil>=2.8"] if network.preprocessing.columns else []
     lines = board.requirements if "tflite" in board.formats else ONNX_REQUIREMENTS
     readme = jinja2.Template(Path(__file__).with_name("README.md.jinja").read_text(encoding="utf-8"), trim_blocks=True)
     return files | {

@@ -1,14 +1,14 @@
 """ffrun eval"""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import click
 
 from ffruntime.base.console import Command, json_option, print_json, print_table
 from ffruntime.base.records import to_plain
 from ffruntime.base.units import COUNTS, show
-from ffruntime.commands import bundle_argument, engine_option, mode_option, state_option, threads_option
+from ffruntime.commands import bundle_argument, depth_option, engine_option, mode_option, state_option, threads_option
 from ffruntime.data import load_samples
 from ffruntime.measure.accuracy import evaluate
 from ffruntime.model import Model
@@ -16,16 +16,17 @@ from ffruntime.model import Model
 
 @click.command("eval", cls=Command)
 @bundle_argument
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @mode_option
 @engine_option
 @threads_option
 @state_option
+@depth_option
 @json_option
-def command(bundle: Path, data: str, as_json: bool, **options: Any) -> None:
-    """Measure the error on DATA: on its test split, if it has one."""
+def command(bundle: Path, data: tuple[str, ...], depth: Optional[int], as_json: bool, **options: Any) -> None:
+    """Measure the error on DATA: on its test split, or else its validation split, if it has one."""
     model = Model(bundle, **options)
-    result = evaluate(model, load_samples(data, model.preprocessing, model.task, split="test"))
+    result = evaluate(model, load_samples(data, model.preprocessing.at_depth(depth), model.task, split="test"))
     if as_json:
         print_json({key: value for key, value in to_plain(result).items() if value is not None})
         return
