@@ -34,6 +34,7 @@ class Range:
     wild: tuple[float, ...] = ()  # the latest values, while they are wild
     doubt: int = 0
     spikes: tuple[tuple[int, float], ...] = ()  # the row of each recent one, and its height
+    peak: float = 0.0  # the height of the latest that recurred
 
     def check(self, cell: float, value: float, expected: float, first: bool, row: int) -> Optional[str]:
         """What is remarkable about the value. Unless it is a SPIKE or a CODE, it becomes `last`.
@@ -42,12 +43,14 @@ class Range:
         """
         margin, remark, level = max(self.high - self.low, 1.0), None, self.level
         wild = not self.low - margin <= value - level <= self.high + margin
-        if wild and (first or looks_like_code(cell) or not self._recurs(value, row)):
+        if wild and (first or self.doubt or looks_like_code(cell) or not self._recurs(value, row)):
             remark = self._judge(value, expected, margin, first)
             if remark is SPIKE:
                 return CODE if looks_like_code(cell) else SPIKE
             if remark is NEW_LEVEL and not self.level:  # the level that it has left was a long peak
                 self._remember([level], row)
+        elif wild:
+            self.peak = self._height(value)
         elif self.doubt:
             self.doubt -= 1
             self._remember(map(self._height, self.wild), row)
@@ -70,7 +73,7 @@ class Range:
     def _judge(self, value: float, expected: float, margin: float, first: bool) -> str:
         self.wild, self.doubt = (*self.wild[-LONGEST_SPIKE:], value), self.doubt + 1
         if self.doubt > MOST_DOUBT:
-            self.doubt, self.level = 0, 0.0
+            self.doubt, self.level, self.spikes = 0, 0.0, ()
             return NEW_SCALE
         known = [level for level in (0.0, self.former) if abs(value - level - (self.low + self.high) / 2) <= margin]
         lasting = len(self.wild) > LONGEST_SPIKE and max(self.wild) - min(self.wild) <= margin
@@ -95,6 +98,10 @@ class Clock:
 
     time: Optional[float] = None
     steps: tuple[float, ...] = ()
+
+    def is_noise(self, time: Optional[float], values: Iterable[float]) -> bool:
+        """A line with neither a time nor a number. The next time tells whether it stood for a row."""
+        return time is None and self.time is not None and all(map(math.isnan, values))
 
     def check(self, time: Optional[float], trained: Optional[Pace] = None) -> Optional[Jump]:
         """What is amiss with a row's time. A row with none is taken to be on time."""
