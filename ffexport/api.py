@@ -15,7 +15,7 @@ from ffexport.bundle import selfcheck
 from ffexport.bundle.linux import model_files, runtime_files
 from ffexport.bundle.staging import check_replaceable, staged
 from ffexport.precision import network_at
-from ffexport.profile.estimate import profile_network
+from ffexport.profile.estimate import profile_network, with_errors
 from ffexport.profile.files import bundle_reports
 from ffexport.profile.record import Profile
 from ffexport.writers.c import write_library
@@ -79,10 +79,11 @@ def export(
     if board.is_microcontroller:
         files = {name: content for name, content in files.items() if name == "model.tflite"}
         if "c" in board.formats:
-            files |= write_library(network, board, folder.name if output else Path(title).stem, model_id)
+            name = (folder.name or folder.resolve().name) if output else Path(title).stem  # `.` has no name
+            files |= write_library(network, board, name, model_id)
     else:
         files |= runtime_files(network, board)
-    profile = profile_network(network, [board], title)
+    profile = with_errors(profile_network(network, [board], title), checkpoint.summary, evaluations.get(precision))
     with staged(folder) as draft:
         _write(draft, files | bundle_reports(profile))
     return Export(folder, board, network, tuple(checked), evaluations, profile)

@@ -67,7 +67,10 @@ def fit(
     if report:
         if Path(report).suffix.lower() not in (".html", ".htm") or Path(report) == Path(output or ""):
             raise OptionError(f"The report is a page, and would replace {report}. Give it a name such as report.html.")
+        from fftrain.report.saving import check_page
+
         check_writable(Path(report))
+        check_page(Path(report))
     output = Path(output) if output else None
     if output:
         check_output(output)

@@ -83,6 +83,7 @@ class Summary:
     labels: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()  # the names of the input columns
     samples: dict[str, int] = field(default_factory=dict)  # how many are in `train`, `validation` and `test`
+    persistence_error: float | None = None  # of repeating the last value, on a forecaster's validation data
 
 
 @dataclass(frozen=True)

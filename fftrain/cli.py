@@ -106,6 +106,8 @@ def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
     metric, form = ("error", "{:.2f}%") if checkpoint.network.task.classifies else ("RMSE", "{:.5g}")
     rows = [[mode, *(form.format(errors[mode]) for errors in splits.values())] for mode in summary.validation_errors]
     print_table(["mode", *(f"{split} {metric}" for split in splits)], rows)
+    if summary.persistence_error is not None:
+        click.echo(f"Repeating the last value has a validation RMSE of {summary.persistence_error:.5g}.")
     last = checkpoint.network.modes["one-pass"].exits[-1].layer
     if last < len(summary.layer_errors):
         later = [error for error in summary.layer_errors[last:] if error is not None]

@@ -44,7 +44,8 @@ class Trained:
 
     def scores(self, samples: Any, mode: str = ONE_PASS) -> np.ndarray:
         """[samples, outputs]: probabilities, or values in the target's units."""
-        return answer_in_mode(self.checkpoint.network, mode, outputs_of(self.module, self._fitted(samples)))
+        network, x = self.checkpoint.network, self._fitted(samples)
+        return answer_in_mode(network, mode, outputs_of(self.module, x)) + network.task.origin(x)
 
     @torch.no_grad()
     def activations(self, samples: Any) -> list[np.ndarray]:

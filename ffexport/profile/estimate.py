@@ -33,5 +33,6 @@ def with_errors(profile: Profile, summary: Summary, exported: Evaluation | None 
     """The test error of the export, if that was measured, or else the one that training found."""
     test = HeldOut(summary.test_errors[ONE_PASS], "float") if summary.test_errors else None
     if exported:
-        test = HeldOut(exported.error if exported.rmse is None else exported.rmse, profile.precision)  # type: ignore[arg-type]
-    return replace(profile, test=test)
+        error = exported.error or exported.rmse or 0.0
+        test = HeldOut(error, profile.precision, exported.persistence_rmse)
+    return replace(profile, test=test, persistence_error=summary.persistence_error)

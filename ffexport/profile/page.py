@@ -1,7 +1,7 @@
 """A profile as an HTML page."""
 
 from ffexport.profile import tables
-from ffexport.profile.record import Profile, Target
+from ffexport.profile.record import HeldOut, Profile, Target
 from ffreport import Bars, Cell, Facts, Lines, Page, Section, Series, Table, Text
 from ffreport.charts import Chart
 from ffruntime.base.units import MILLISECONDS, show
@@ -50,9 +50,12 @@ def _headline(profile: Profile) -> Facts:
 
 
 def _error(profile: Profile) -> dict[str, Cell]:
-    if test := profile.test:
-        return {tables.error_name(profile, "Test"): Cell(tables.error(profile, test.error), f"as {test.precision}")}
-    return {tables.error_name(profile): Cell(tables.error(profile, profile.modes[ONE_PASS].error), "as float")}
+    shown = profile.test or HeldOut(profile.modes[ONE_PASS].error, "float", profile.persistence_error)
+    note = f"as {shown.precision}"
+    if shown.persistence_error is not None:
+        note += f"; repeating the last value: {tables.error(profile, shown.persistence_error)}"
+    name = tables.error_name(profile, "Test" if profile.test else "Validation")
+    return {name: Cell(tables.error(profile, shown.error), note)}
 
 
 def _boards(profile: Profile) -> Table | Facts:

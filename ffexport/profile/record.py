@@ -92,6 +92,7 @@ class HeldOut:
 
     error: float  # percent, or RMSE
     precision: str
+    persistence_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -107,3 +108,4 @@ class Profile:
     targets: dict[str, Target]
     estimate_check: dict[str, Check]  # by kind of board
     test: HeldOut | None = None
+    persistence_error: float | None = None  # of repeating the last value, on a forecaster's validation data

@@ -42,6 +42,8 @@ def modes_table(profile: Profile) -> Table:
         ]
         for name, mode in profile.modes.items()
     ]
+    if profile.persistence_error is not None:
+        rows.append(["repeating the last value", NOTHING, NOTHING, error(profile, profile.persistence_error)])
     return Table(["Mode", "Answers after layer", "Mean MACs", error_name(profile)], rows, text_columns=2)
 
 

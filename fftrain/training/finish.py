@@ -11,12 +11,14 @@ from ffruntime.graph.calibrate import calibrate_and_read
 from ffruntime.graph.exits import Outputs, answer_in_mode, choose_modes
 from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
 from ffruntime.graph.network import EARLY_EXIT, ONE_PASS, Network
+from ffruntime.measure.accuracy import persistence_error
 from fftrain.checkpoint import Checkpoint, Int8Check, Summary
 from fftrain.models.equalize import with_equalized_input
 from fftrain.models.frozen import Frozen
 from fftrain.models.torch_ops import apply_in_torch
 from fftrain.rules.base import Rule
 from fftrain.settings import Settings
+from fftrain.training.changes import refit_to_changes
 from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.loop import Trainer
 from fftrain.training.scoring import layer_errors, one_pass_answers, outputs_of, settle_norms
@@ -29,10 +31,12 @@ log = logging.getLogger("ffedge")
 
 
 def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
-    rule, validation_y = trainer.rule, np.asarray(trainer.validation.y)
+    rule = trainer.rule
     seen = spread(trainer.train, MOST_SEEN)
     settle_norms(rule, seen.x, np.asarray(seen.y))
-    outputs = outputs_of(rule, trainer.validation.x)
+    if rule.task.horizon and trainer.settings.recipe != "paper":
+        refit_to_changes(rule, trainer.train)
+    outputs, validation_y = outputs_of(rule, trainer.validation.x), np.asarray(rule.task.aims(trainer.validation).y)
     network = rule.network()
     if rule.task.horizon:  # a stream reads the units of its columns from the first operation, so that stays as it is
         network = _with_warm_filters(network, trainer.train, trainer.validation)
@@ -42,9 +46,10 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     errors = layer_errors(rule, outputs, validation_y)
     checkpoint = measured(rule, network, (trainer.train, trainer.validation, test), trainer.settings, errors)
     checkpoint = with_int8_check(checkpoint, trainer.validation, outputs)
+    persistence = persistence_error(trainer.validation) if rule.task.horizon else None
     return replace(
         checkpoint,
-        summary=replace(checkpoint.summary, history=tuple(trainer.history)),
+        summary=replace(checkpoint.summary, history=tuple(trainer.history), persistence_error=persistence),
         state={name: tensor.cpu().contiguous() for name, tensor in rule.state_dict().items()},
     )
 
@@ -57,7 +62,7 @@ def measured(
     errors_by_layer: tuple[float | None, ...],
 ) -> Checkpoint:
     """Calibrate a network that has its modes, and score it. The splits are for training, validation and test."""
-    seen, test = spread(splits[0], MOST_SEEN), splits[2]
+    seen, test = network.task.aims(spread(splits[0], MOST_SEEN)), splits[2] and network.task.aims(splits[2])
     first = calibration_rows(network, seen)
     rest = np.setdiff1d(np.arange(len(seen)), first)
     apply = apply_in_torch if isinstance(module, Frozen) else None
@@ -99,10 +104,12 @@ def with_int8_check(checkpoint: Checkpoint, validation: Samples, in_float: Outpu
     """Measure what int8 loses on the validation samples, whose float outputs are given, and say so if it matters."""
     int8 = checkpoint.int8()
     rows = spread_rows(validation, max(int(CHECK_MACS / checkpoint.summary.macs), FEWEST_CHECKED))
-    x, y = validation.x[rows], np.asarray(validation.y)[rows]
+    x, y = validation.x[rows], np.asarray(int8.task.aims(validation).y)[rows]
     answers = answer_in_mode(int8, ONE_PASS, in_float)[rows], one_pass_answers(int8, x)
     before, after = (error_of(answer, y) for answer in answers)
     point = 1.0 if int8.task.classifies else float(np.sqrt(np.mean(int8.parameters["target.gain"] ** 2))) / 100
+    if int8.task.from_last:  # the gain is that of the changes, and a point is a share of the values' deviation
+        point = float(1 / int8.ops[0].array(int8.parameters, "gain")[0]) / 100
     is_clear = is_clearly_lower(*(sample_losses(answer, y) for answer in answers))
     check = Int8Check(len(rows), before, after, (after - before) / point, is_clear)
     if warning := check.warning(int8.task.classifies):

@@ -12,6 +12,7 @@ from ffruntime.base.atomic import replace_file
 from ffruntime.data import Dataset, Samples, hold_out
 from ffruntime.data.split import with_groups
 from ffruntime.errors import OptionError
+from ffruntime.measure.accuracy import persistence_error
 from fftrain.checkpoint import Checkpoint, CheckpointError, Epoch, read_checkpoint
 from fftrain.rules.registry import build_rule
 from fftrain.settings import Request
@@ -114,6 +115,8 @@ def _identity_of(path: Path) -> str | None:
 def _run_epochs(trainer: Trainer, progress: Progress | None, output: Path | None) -> None:
     epochs, done, leads = trainer.settings.epochs, len(trainer.history), trainer.hardware.rank == 0
     good = trainer.state()
+    if leads and trainer.rule.task.horizon:
+        log.info(f"Repeating the last value has a validation RMSE of {persistence_error(trainer.validation):.4g}.")
     hidden = None if leads else True  # None shows the bar on a terminal only
     with tqdm(
         total=epochs * trainer.steps, initial=done * trainer.steps, unit="step", leave=False, disable=hidden

@@ -48,7 +48,7 @@ def take_weights(rule: Rule, earlier: Checkpoint) -> None:
         )
     kept = {name: old for name, old in fitting.items() if same_task or name.startswith(("inputs.", "bodies."))}
     rule.load_state_dict(kept, strict=False)
-    if not same_task:
+    if rule.task != replace(earlier.network.task, from_last=False):  # such readouts are fitted anew in any case
         log.info(
             "The data has other classes or targets than the checkpoint: the layers stay, and the readouts start anew."
         )

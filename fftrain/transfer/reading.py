@@ -92,6 +92,7 @@ def read_as_before(source: Source, options: ReadOptions, network: Network) -> Da
     grey = found.kind == "image" and found.shape[2] < before.shape[2]
     before = replace(before.at_depth(options.depth), grey=before.grey or grey)
     before = replace(before, label_column=found.label_column, pixel_range=before.pixel_range or found.pixel_range)
+    before = replace(before, schema=found.schema)  # or --where and the new data's error codes would be dropped
     if (found, dataset.task) != (before, task):
         splits: dict[str, Any] = {name: source.samples(before, task, name) for name in _splits(dataset)}
         dataset = replace(dataset, preprocessing=before, task=task, **splits)
@@ -120,6 +121,8 @@ def _check_order(network: Network, samples: Samples) -> None:
 
 def _for_table(options: ReadOptions, before: Preprocessing, task: Task) -> ReadOptions:
     """The same columns, and the same targets unless others are named."""
+    if before.schema and not options.missing:
+        options = replace(options, missing=before.schema.missing)
     if task.horizon:
         if options.predict or options.forecast not in (None, *task.targets):
             raise OptionError(f"The checkpoint forecasts {task.targets[0]!r}. Leave out --predict and --forecast.")

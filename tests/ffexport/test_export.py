@@ -177,3 +177,12 @@ def test_a_folder_that_is_not_a_bundle_is_left_alone(cli, model):
 def test_the_committed_models_export(cli, path, tmp_path):
     assert len(cli.json(main, "--target", "rpi", path, "-o", tmp_path / "bundle")["checked"]) == 3
     assert ffruntime.load(tmp_path / "bundle").labels[:2] == ("airplane", "automobile")
+
+
+def test_exporting_from_inside_a_library_keeps_its_names_and_reports_the_measured_error(cli, model, monkeypatch):
+    cli.json(main, "--target", "pico", model, "-o", "camera")
+    monkeypatch.chdir("camera")
+    done = cli.json(main, "--target", "pico", "../model.pt", "-o", ".", "--data", "digits")
+    assert [path.name for path in Path("src").glob("*.c")] == ["ff_camera.c"]
+    assert json.loads(Path("report.json").read_text())["test"]["error"] == done["evaluations"]["int8"]["error"]
+    assert "Test error" in Path("report.html").read_text()

@@ -1,7 +1,6 @@
 """The source network as ONNX Runtime runs it: its nodes, their shapes and constants, and its scores."""
 
 import ast
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from ffruntime.engines.onnx_runtime import onnxruntime
 from ffruntime.errors import OptionError
 from fftrain.models.importing.layout import Feed
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
 
 # What the oldest ONNX Runtime that ffedge accepts can read.
 NEWEST_OPSET, NEWEST_FORMAT = 21, 10

@@ -41,18 +41,19 @@ class Gradient:
         ends = range(len(history), len(history) - min(SEGMENTS, unbroken - length + 1), -1)
         if ends:
             samples = np.stack([history[end - length : end] for end in ends])
-            targets = (samples[:, self.rows :, 0] - self.layers.target_offset) / self.layers.target_gain
-            self.descend(samples[:, None, : self.rows], targets)
+            x, layers = samples[:, None, : self.rows], self.layers
+            aims = samples[:, self.rows :, 0] - layers.network.task.origin(x)
+            self.descend(x, (aims - layers.target_offset) / layers.target_gain)
 
     def forecast(self, window: np.ndarray, candidates: np.ndarray) -> None:
         layers = self.layers
         tensors = forward(
             [op for steps in self._steps for op in steps], self.weights, {layers.source: window[None, None]}
         )
-        candidates[:, 0] = window[-1, 0]
+        candidates[:, 0], origin = window[-1, 0], layers.network.task.origin(window[None, None])
         for number in layers.decoders:
             scores = tensors[layers.network.layers[number - 1].readouts["scores"]][0]
-            candidates[:, number] = scores * layers.target_gain + layers.target_offset
+            candidates[:, number] = scores * layers.target_gain + layers.target_offset + origin
 
     def weigh(self, errors: list[list[float]]) -> list[float]:
         best = 1 + np.argmin(errors[0][1:])

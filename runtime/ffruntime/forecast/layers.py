@@ -21,6 +21,7 @@ class Layers:
     """Calling it gives, for each layer with a decoder, the features that the decoder reads.
 
     `decoders` has each one's weight and bias, by the layer's number, in the standard units of the first column.
+    They give values or, where the task is `from_last`, changes.
     """
 
     def __init__(self, network: Network) -> None:
@@ -30,7 +31,9 @@ class Layers:
         self.gain, self.offset = standard.array(self.parameters, "gain"), standard.array(self.parameters, "offset")
         self.source = standard.output
         self.target_gain = self.parameters["target.gain"] * self.gain[0]
-        self.target_offset = self.parameters["target.offset"] * self.gain[0] + self.offset[0]
+        self.target_offset = self.parameters["target.offset"] * self.gain[0]
+        if not network.task.from_last:
+            self.target_offset += self.offset[0]
         self.decoders: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         read = []
         for number, layer in enumerate(network.layers, 1):

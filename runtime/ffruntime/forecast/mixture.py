@@ -33,7 +33,8 @@ class Mixture:
         drifts = np.array([*LINEAR_DRIFTS.values(), *[LAYER_DRIFT] * (len(widths) - 1), LAST_LAYER_DRIFT])
         weights = np.zeros((layers.network.task.horizon, len(drifts), size))
         for index, (weight, bias) in enumerate(layers.decoders.values(), len(LINEAR_DRIFTS)):
-            # A layer's filter starts as its trained decoder, less the last value.
+            # A layer's filter starts as its trained decoder, less the last value. Where the decoder gives changes,
+            # that is a start from the mean, which suits the mixture: the linear filters start from persistence.
             weights[:, index, : weight.shape[1] + 2] = np.column_stack([weight, bias, -np.ones_like(bias)])
         self.filters = Filters(weights, drifts)
         self.filters.weights += layers.network.statistics.get("stream.corrections", 0)

@@ -84,7 +84,7 @@ def tune(network: Network, mode: Mode, outputs: Outputs, y: np.ndarray, doubt: f
 
 
 def answer(network: Network, stop: Exit, outputs: Outputs) -> np.ndarray:
-    """An exit's probabilities, or its values in the target's units."""
+    """An exit's probabilities, or its values in the target's units, counted from the task's `origin`."""
     total = np.sum([outputs[term] for term in stop.terms], axis=0) * np.float32(stop.gain)
     return (
         softmax(total)
@@ -150,6 +150,10 @@ class _Chooser:
             gain, loss = fit_gain(np.sum([self.outputs[term] for term in terms], axis=0), self.y)
             return Exit(layers[-1], terms, gain), loss
         mean = Exit(layers[-1], terms, 1 / len(terms))
+        if self.network.task.from_last:  # as much of the change as helps. None of it would repeat the last value.
+            change = answer(self.network, mean, self.outputs).astype(np.float64)
+            share = np.vdot(change, self.y) / (np.vdot(change, change) or 1.0)
+            mean = replace(mean, gain=mean.gain * float(np.clip(share, 0, 1)))
         return mean, error_of(answer(self.network, mean, self.outputs), self.y)
 
 

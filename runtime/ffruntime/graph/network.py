@@ -12,6 +12,7 @@ from ffruntime.graph.ops import Labels, Operation
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.linear import Linear
 from ffruntime.graph.ops.softmax import Softmax
 from ffruntime.graph.ops.sum import Sum
 from ffruntime.graph.task import Task
@@ -180,11 +181,23 @@ class Network:
         if self.task.classifies:
             ops += [Affine("logits", (total,)), Softmax(SCORES, ("logits",))]
             return tuple(ops), {"logits.gain": gain, "logits.offset": np.zeros_like(gain)}
+        scaled = Affine("change" if self.task.from_last else SCORES, (total,))
         units = {
-            "scores.gain": gain * self.parameters["target.gain"],
-            "scores.offset": self.parameters["target.offset"],
+            scaled.key("gain"): gain * self.parameters["target.gain"],
+            scaled.key("offset"): self.parameters["target.offset"],
         }
-        return (*ops, Affine(SCORES, (total,))), units
+        if not self.task.from_last:
+            return (*ops, scaled), units
+        # The last value is picked from the raw window, so no int8 range limits the levels that can be followed.
+        _, rows, columns = self.preprocessing.shape
+        last, repeated = Linear("last", (INPUT,)), Linear("repeated", ("last",))
+        units |= {
+            last.key("weight"): np.eye(1, rows * columns, (rows - 1) * columns, np.float32),
+            last.key("bias"): np.zeros(1, np.float32),
+            repeated.key("weight"): np.ones((len(gain), 1), np.float32),
+            repeated.key("bias"): np.zeros_like(gain),
+        }
+        return (*ops, scaled, last, repeated, Sum(SCORES, (scaled.output, repeated.output))), units
 
     def _cut(
         self, tail: tuple[Operation, ...], extra: Arrays, outputs: tuple[str, ...], labels: Labels, given: set[str]

@@ -36,7 +36,7 @@ def finetune(
         scope = options.scope(bundle.network)
         scratch = None if options.dry_run else state.root
         context = LearningContext(choose_engine(bundle, engine), bundle, scratch, options.memory_bytes, progress)
-        samples = UpdateSamples.of(context, read())
+        samples = UpdateSamples.of(context, bundle.network.task.aims(read()))
         if samples.y is None and (STATS not in scope or set(options.levels) - {STATS}):
             raise DataError(
                 "The data has no labels, which only the level stats can do without. "

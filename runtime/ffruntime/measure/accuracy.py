@@ -9,6 +9,7 @@ import numpy as np
 from ffruntime.data import Samples
 from ffruntime.errors import DataError
 from ffruntime.graph.metrics import confusion_of, error_of
+from ffruntime.graph.task import last_values
 from ffruntime.model import Model
 
 
@@ -27,10 +28,16 @@ class Evaluation:
     confusion: Optional[list[list[int]]] = None  # [true][predicted], in the order of `recall`
     rmse: Optional[float] = None
     rmse_by_target: Optional[dict[str, float]] = None  # if there are several, since their units may differ
+    persistence_rmse: Optional[float] = None  # a forecaster's baseline: repeating the last value
 
     @property
     def headline(self) -> str:
-        return f"Error {self.error:.2f}%" if self.rmse is None else f"RMSE {self.rmse:.5g}"
+        baseline = "" if self.persistence_rmse is None else f" (repeating the last value: {self.persistence_rmse:.5g})"
+        return f"Error {self.error:.2f}%" if self.rmse is None else f"RMSE {self.rmse:.5g}{baseline}"
+
+
+def persistence_error(samples: Samples) -> float:
+    return error_of(last_values(samples.x), np.asarray(samples.y))
 
 
 def evaluate(model: Model, samples: Samples) -> Evaluation:
@@ -47,7 +54,8 @@ def evaluate(model: Model, samples: Samples) -> Evaluation:
     if not model.task.classifies:
         y, targets = samples.y, model.task.targets
         each = {name: error_of(scores[:, i], y[:, i]) for i, name in enumerate(targets)} if len(targets) > 1 else None
-        return Evaluation(*cost, rmse=error, rmse_by_target=each)
+        baseline = persistence_error(samples) if model.task.horizon else None
+        return Evaluation(*cost, rmse=error, rmse_by_target=each, persistence_rmse=baseline)
     confusion = confusion_of(scores, samples.y).tolist()
     recall = {
         label: 100 * row[i] / sum(row) if sum(row) else None

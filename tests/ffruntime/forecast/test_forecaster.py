@@ -61,7 +61,8 @@ def test_a_layers_filter_starts_as_its_decoder(options):
     for number in layers.decoders:
         expected = outputs[f"layer{number}.scores"][0] * model.module.targets.deviation + model.module.targets.offset
         found = (candidates[:, mixture.names.index(f"layer {number}")] - layers.offset[0]) / layers.gain[0]
-        np.testing.assert_allclose(found, expected.detach(), atol=2e-3)
+        mean = -layers.offset[0] / layers.gain[0] if network.task.from_last else 0
+        np.testing.assert_allclose(found - mean, expected.detach(), atol=2e-3)
 
 
 def test_forecasts_start_with_a_full_window_and_are_in_the_columns_units():
