@@ -157,7 +157,7 @@ def test_classes_in_another_order_are_found(onnx, caplog):
 def test_as_many_outputs_that_mean_other_things_are_replaced(onnx, caplog):
     x, y = waves(600)[0], np.arange(600) // 200
     x[np.arange(600), :, :, y] //= 2
-    trained = fit(onnx, x, y)
+    trained = fit(onnx, x[::2], y[::2], validation=(x[1::2], y[1::2]))
     assert not trained.summary.own_classifier
     assert all(part in caplog.text for part in ("near chance", "--mean and --deviation"))
     assert error(trained, x, y) < 0.1
@@ -230,7 +230,7 @@ def test_other_classes_get_readouts_with_calibrated_scores(onnx):
 def test_numbers_get_readouts_and_a_regressor_keeps_its_own(module, onnx):
     x, y = waves(300)
     values = np.c_[1000 + 50.5 * y, 0.5 - (y == 1)]
-    trained = fit(onnx, x, values)
+    trained = fit(onnx, x[:240], values[:240], validation=(x[240:], values[240:]))
     assert {layer.loss.kind for layer in trained.checkpoint.network.layers} == {"squared-error"}
     assert (np.abs(trained.scores(x) - values).mean(axis=0) < 0.2 * values.std(axis=0)).all()
     own = module(prepared(x)).detach().numpy()
