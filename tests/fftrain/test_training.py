@@ -65,11 +65,12 @@ def test_the_test_split_changes_nothing(cli, stripes):
 @pytest.mark.parametrize("options", [(), ("--rule", "hinton"), ("--rule", "group", "--optimizer", "adamw")])
 def test_a_resumed_run_is_the_same_run(cli, data, monkeypatch, tmp_path, options):
     cli.json(main, data, *QUICK, *options, "-o", "straight.pt")
-    (tmp_path / "model.pt").write_bytes(b"an earlier model")
+    cli.json(main, data, *QUICK, "--seed", 1)
+    earlier = (tmp_path / "model.pt").read_bytes()
     with monkeypatch.context() as patch:
         kill_in_epoch(patch, 3)
         assert cli(main, data, *QUICK, *options).exit_code == 1
-    assert (tmp_path / "model.pt").read_bytes() == b"an earlier model"
+    assert (tmp_path / "model.pt").read_bytes() == earlier
     result = cli(main, data, *QUICK, *options, "--resume")
     assert "epoch 3/3" in result.stderr
     assert "epoch 2/3" not in result.stderr
