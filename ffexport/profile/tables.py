@@ -42,6 +42,8 @@ def modes_table(profile: Profile) -> Table:
         ]
         for name, mode in profile.modes.items()
     ]
+    if profile.persistence_error is not None:
+        rows.append(["repeating the last value", NOTHING, NOTHING, error(profile, profile.persistence_error)])
     return Table(["Mode", "Answers after layer", "Mean MACs", error_name(profile)], rows, text_columns=2)
 
 
@@ -134,8 +136,8 @@ def error(profile: Profile, value: float) -> str:
     return f"{value:.2f}%" if profile.classifies else f"{value:.4g}"
 
 
-def error_name(profile: Profile) -> str:
-    return "Validation error" if profile.classifies else "Validation RMSE"
+def error_name(profile: Profile, split: str = "Validation") -> str:
+    return f"{split} {'error' if profile.classifies else 'RMSE'}"
 
 
 def _target_row(name: str, target: Target) -> list[str | Cell]:
