@@ -7,6 +7,7 @@ DATA holds the folders trash, commands, cifar10 and cifar10-shifted. NETWORKS is
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import ffexport
 import ffruntime
 import fftrain
 from ffruntime.data import Samples, load_dataset, load_samples
-from ffruntime.graph.network import EARLY_EXIT, INPUT, ONE_PASS, Layer, Network
+from ffruntime.graph.network import EARLY_EXIT, INPUT, ONE_PASS, Network
 from ffruntime.graph.reference import execute
 from ffruntime.measure.accuracy import evaluate
 from fftrain.models.equalize import equalized
@@ -54,11 +55,10 @@ def own_scores(path: Path, x: np.ndarray, mean: Any = (), deviation: Any = ()) -
 
 def float_difference(path: Path, like: Network, x: np.ndarray, **scaling: Any) -> float:
     found = import_network(path, like.preprocessing, **scaling)
-    ops = (*(op for layer in found.layers for op in layer.ops), *found.classifier)
-    whole = Layer(INPUT, ops[-1].output, ops)
-    network = Network(like.preprocessing, like.task, (whole,), {}, found.parameters, found.quantization)
-    network = equalized(network, x, apply_in_torch)
-    ours = execute(network.graph([whole.output]), {INPUT: x})[whole.output]
+    *earlier, last = found.layers
+    layers, scores = (*earlier, replace(last, ops=last.ops + found.classifier)), found.classifier[-1].output
+    network = Network(like.preprocessing, like.task, layers, {}, found.parameters, found.quantization)
+    ours = execute(equalized(network, x, apply_in_torch).graph([scores]), {INPUT: x})[scores]
     return float(np.abs(ours - own_scores(path, x, **scaling)).max())
 
 

@@ -43,6 +43,15 @@ def waves(count, seed=0):
     return x.clip(0, 255).astype(np.uint8), y
 
 
+def spots():
+    """The class is where a bright spot lies."""
+    y = np.arange(200) % 2
+    x = np.random.default_rng(0).integers(0, 60, (200, 12, 10, 1), np.uint8)
+    x[y == 0, 2:4, 2:4] += 150
+    x[y == 1, 8:10, 6:8] += 150
+    return x, y
+
+
 def prepared(x):
     return ((torch.from_numpy(x) / 255 - torch.tensor(MEAN)) / torch.tensor(DEVIATION)).permute(0, 3, 1, 2)
 
@@ -157,7 +166,7 @@ def test_classes_in_another_order_are_found(onnx, caplog):
 def test_as_many_outputs_that_mean_other_things_are_replaced(onnx, caplog):
     x, y = waves(600)[0], np.arange(600) // 200
     x[np.arange(600), :, :, y] //= 2
-    trained = fit(onnx, x[::2], y[::2], validation=(x[1::2], y[1::2]))
+    trained = fit(onnx, x[1::2], y[1::2], validation=(x[::8], y[::8]))
     assert not trained.summary.own_classifier
     assert all(part in caplog.text for part in ("near chance", "--mean and --deviation"))
     assert error(trained, x, y) < 0.1
@@ -195,10 +204,7 @@ def test_a_checkpoint_keeps_its_classes_or_says_so(onnx, caplog, imported):
 
 def test_a_layer_reads_energies_where_places_tell_the_classes_apart():
     torch.manual_seed(0)
-    y = np.arange(200) % 2
-    x = np.random.default_rng(0).integers(0, 60, (200, 12, 10, 1), np.uint8)
-    x[y == 0, 2:4, 2:4] += 150
-    x[y == 1, 8:10, 6:8] += 150
+    x, y = spots()
     network = nn.Sequential(nn.Conv2d(1, 4, 2, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 7))
     trained = fftrain.fit(x, y, model=network.eval(), pretrained=True)
     assert [op.kind for op in trained.checkpoint.network.ops] == ["conv", "energy", "linear"]
@@ -241,10 +247,7 @@ def test_numbers_get_readouts_and_a_regressor_keeps_its_own(module, onnx):
 
 def test_a_flattened_map_is_read_whole():
     torch.manual_seed(0)
-    y = np.arange(200) % 2
-    x = np.random.default_rng(0).integers(0, 60, (200, 12, 10, 1), np.uint8)
-    x[y == 0, 2:4, 2:4] += 150
-    x[y == 1, 8:10, 6:8] += 150
+    x, y = spots()
     network = nn.Sequential(nn.Conv2d(1, 4, 2, 2), nn.ReLU(), nn.Flatten(), nn.Linear(120, 7)).eval()
     assert error(fftrain.fit(x, y, model=network, pretrained=True), x, y) == 0
 
