@@ -47,4 +47,4 @@ def main(as_json: bool, **options: Any) -> None:
     for precision, result in done.evaluations.items():
         click.echo(f"{result.headline} as {precision}, on {result.samples:,} samples.")
     click.echo(f"Self-check passed on {', '.join(done.checked)}.")
-    click.echo(harmless(f"Wrote {done.folder}. Report: {report}"))
+    click.echo(harmless(f"Wrote {done.folder if done.folder.name else done.folder.resolve()}. Report: {report}"))

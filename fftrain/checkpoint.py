@@ -83,7 +83,7 @@ class Summary:
     labels: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()  # the names of the input columns
     samples: dict[str, int] = field(default_factory=dict)  # how many are in `train`, `validation` and `test`
-    persistence_error: float | None = None  # of repeating the last value, on a forecaster's validation data
+    persistence_errors: dict[str, float] = field(default_factory=dict)  # of repeating the last value, by split
 
 
 @dataclass(frozen=True)

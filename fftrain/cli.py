@@ -105,9 +105,11 @@ def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
     splits = {"validation": summary.validation_errors} | ({"test": summary.test_errors} if summary.test_errors else {})
     metric, form = ("error", "{:.2f}%") if checkpoint.network.task.classifies else ("RMSE", "{:.5g}")
     rows = [[mode, *(form.format(errors[mode]) for errors in splits.values())] for mode in summary.validation_errors]
+    baselines = summary.persistence_errors
+    rows += [["repeating the last value", *map(form.format, baselines.values())]] if baselines else []
     print_table(["mode", *(f"{split} {metric}" for split in splits)], rows)
-    if summary.persistence_error is not None:
-        click.echo(f"Repeating the last value has a validation RMSE of {summary.persistence_error:.5g}.")
+    if any(splits[split]["one-pass"] >= baseline for split, baseline in baselines.items()):
+        click.echo("The network alone does no better than repeating the last value. `ffrun stream` learns as it goes.")
     last = checkpoint.network.modes["one-pass"].exits[-1].layer
     if last < len(summary.layer_errors):
         later = [error for error in summary.layer_errors[last:] if error is not None]

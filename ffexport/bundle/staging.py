@@ -86,6 +86,8 @@ def _reconcile(folder: Path, draft: Path) -> dict[str, str]:
             new[offer] = digest
             (draft / name).rename(draft / offer)
             log.warning("Kept your %s. The export's is beside it, as %s.", folder / name, Path(offer).name)
+    for header in sorted(name for name in old.keys() - new if name.endswith(".h") and name.count("/") == 1)[:1]:
+        log.warning("Warning: the new name or target replaces %s. Firmware that uses it must change.", folder / header)
     # A file that is no longer written stays, as the user's own, if the user has made it so.
     yours = [name for name in old.keys() - new if name.startswith(MEANT_FOR_EDITING) and _is_edited(folder, name, old)]
     return new | {name: old[name] for name in yours}

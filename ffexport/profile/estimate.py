@@ -31,8 +31,9 @@ def profile_network(network: Network, boards: Sequence[Board], title: str) -> Pr
 
 def with_errors(profile: Profile, summary: Summary, exported: Evaluation | None = None) -> Profile:
     """The test error of the export, if that was measured, or else the one that training found."""
-    test = HeldOut(summary.test_errors[ONE_PASS], "float") if summary.test_errors else None
+    baselines = summary.persistence_errors
+    test = HeldOut(summary.test_errors[ONE_PASS], "float", baselines.get("test")) if summary.test_errors else None
     if exported:
         error = exported.error or exported.rmse or 0.0
         test = HeldOut(error, profile.precision, exported.persistence_rmse)
-    return replace(profile, test=test, persistence_error=summary.persistence_error)
+    return replace(profile, test=test, persistence_error=baselines.get("validation"))

@@ -45,11 +45,12 @@ def _results(summary: Summary, metric: str) -> Section:
     splits = {"Training": summary.train_errors, "Validation": summary.validation_errors, "Test": summary.test_errors}
     splits = {name: errors for name, errors in splits.items() if errors}
     rows = [[mode, *(f"{errors[mode]:.4g}" for errors in splits.values())] for mode in summary.validation_errors]
-    baseline = summary.persistence_error
+    if summary.persistence_errors:
+        baselines = (summary.persistence_errors.get(name.lower()) for name in splits)
+        rows.append(["repeating the last value", *("" if error is None else f"{error:.4g}" for error in baselines)])
     facts = {
         "Parameters": f"{summary.parameters:,}",
         "MACs": show(summary.macs, COUNTS),
-        **({} if baseline is None else {"Validation RMSE of repeating the last value": f"{baseline:.4g}"}),
         **({"Epochs": str(len(summary.history))} if summary.history else {}),
     }
     return Section("Results", [Facts(facts), Table(["Mode", *(f"{name} {metric}" for name in splits)], rows)])

@@ -46,10 +46,11 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     errors = layer_errors(rule, outputs, validation_y)
     checkpoint = measured(rule, network, (trainer.train, trainer.validation, test), trainer.settings, errors)
     checkpoint = with_int8_check(checkpoint, trainer.validation, outputs)
-    persistence = persistence_error(trainer.validation) if rule.task.horizon else None
+    held_out = {"validation": trainer.validation, "test": test} if rule.task.horizon else {}
+    persistence = {split: persistence_error(samples) for split, samples in held_out.items() if samples}
     return replace(
         checkpoint,
-        summary=replace(checkpoint.summary, history=tuple(trainer.history), persistence_error=persistence),
+        summary=replace(checkpoint.summary, history=tuple(trainer.history), persistence_errors=persistence),
         state={name: tensor.cpu().contiguous() for name, tensor in rule.state_dict().items()},
     )
 

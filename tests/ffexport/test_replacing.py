@@ -160,3 +160,16 @@ def test_exporting_to_the_shells_folder_keeps_that_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
     export(Path(), NEW)
     assert files_in(Path()) == NEW and Path().samefile(folder)
+
+
+def test_files_are_as_new_as_their_arrival_so_that_a_build_sees_them(folder):
+    unpack({"src/a.c": b"2", LISTING: b'{"src/a.c": "2"}'}, folder / PENDING)
+    os.utime(folder / PENDING / "src/a.c", (0, 0))
+    finish_export(folder)
+    assert (folder / "src/a.c").read_bytes() == b"2" and (folder / "src/a.c").stat().st_mtime > 0
+
+
+def test_a_library_that_loses_its_name_says_so(folder, caplog):
+    export(folder, {"src/ff_old.h": b"1"})
+    export(folder, {"src/ff_new.h": b"1"})
+    assert "ff_old.h" in caplog.text

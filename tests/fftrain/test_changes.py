@@ -50,15 +50,25 @@ def test_every_engine_adds_the_last_value(trained, tmp_path):
 def test_on_a_random_walk_it_is_no_worse_than_the_last_value(cli, tmp_path):
     walk = write(tmp_path / "walk.csv", np.random.default_rng(0).normal(size=900).cumsum())
     arguments = walk, "--forecast", "level", "--epochs", 3, "-o", tmp_path / "model.pt"
-    assert "Repeating the last value" in cli(main, *arguments).stdout
+    assert "repeating the last value" in cli(main, *arguments).stdout
     summary = fftrain.load(tmp_path / "model.pt").summary
-    assert summary.validation_errors["one-pass"] <= 1.0001 * summary.persistence_error
+    assert summary.validation_errors["one-pass"] <= 1.0001 * summary.persistence_errors["validation"]
+
+
+def test_the_baseline_stands_beside_a_test_error_too(cli, tmp_path):
+    write(tmp_path / "train.csv", wave(900))
+    write(tmp_path / "test.csv", later := np.random.default_rng(0).normal(0, 0.1, 200).cumsum())
+    arguments = tmp_path, "--forecast", "level", "--window", 12, "--horizon", 4, "--epochs", 3, "-o", tmp_path / "m.pt"
+    assert "does no better than repeating" in cli(main, *arguments).stdout
+    windows = np.lib.stride_tricks.sliding_window_view(later[11:], 5)
+    expected = np.sqrt(np.mean((windows[:, 1:] - windows[:, :1]) ** 2))
+    assert fftrain.load(tmp_path / "m.pt").summary.persistence_errors["test"] == pytest.approx(expected, 1e-3)
 
 
 def test_it_goes_on_learning_in_training_and_on_the_device(trained, tmp_path):
     log = write(tmp_path / "log.csv", wave(900))
     again = fftrain.fit(log, model=trained, epochs=2).summary
-    assert again.validation_errors["one-pass"] < 0.5 * again.persistence_error
+    assert again.validation_errors["one-pass"] < 0.5 * again.persistence_errors["validation"]
     values = np.sin(np.arange(600) / 2.5)
     windows = np.lib.stride_tricks.sliding_window_view(np.column_stack([values, np.cos(values)]), 16, 0).swapaxes(1, 2)
     model = ffruntime.load(ffexport.export(trained, "rpi", tmp_path / "bundle").folder)

@@ -13,6 +13,7 @@ from typing import Optional
 
 from ffruntime.base.atomic import sync
 from ffruntime.bundle import STATE
+from ffruntime.inputs.preprocess import quoted
 
 LISTING = ".ffedge-files"  # the SHA-256 of each file that an export wrote; anything else in the folder is the user's
 PENDING = ".ffedge-pending"  # a whole export, less the files that are in place
@@ -78,6 +79,7 @@ def install(folder: Path) -> None:
         _clear(folder, [*coming, *stale], old)
         for name in coming:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            os.utime(pending / name)  # or a build of the old files, after the export was cut short, would seem newer
             (pending / name).replace(folder / name)
         for parent in sorted({parent for name in (*coming, *stale) for parent in Path(name).parents}, reverse=True):
             shutil.rmtree(folder / parent / "__pycache__", ignore_errors=True)
@@ -102,7 +104,8 @@ def _clear(folder: Path, names: list[str], written: dict[str, str]) -> None:
             (aside / place).parent.mkdir(parents=True, exist_ok=True)
             (folder / place).rename(aside / place)
     if aside.exists():
-        log.warning("Warning: files of the old bundle that may hold your changes are kept in %s.", aside)
+        kept = sorted(path.relative_to(aside).as_posix() for path in aside.rglob("*") if not path.is_dir())
+        log.warning("Warning: old files that may hold your changes are kept in %s: %s.", aside, quoted(kept, 3))
 
 
 def _is_own_file(folder: Path, name: str) -> bool:
