@@ -4,6 +4,7 @@ A take is a file, or the rows between its blank lines. A short one is a sample, 
 """
 
 import logging
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,15 +13,17 @@ from pathlib import Path
 import numpy as np
 
 from ffruntime.data import labels
-from ffruntime.data.csv import windows
+from ffruntime.data.csv import roles, windows
 from ffruntime.data.csv.arrays import Table
 from ffruntime.data.csv.dataset import preprocessing_of, read_for_model, read_to_train, table_inputs
+from ffruntime.data.csv.sheet import open_sheet
 from ffruntime.data.disk_array import allocate, chunks
 from ffruntime.data.layouts.edge_impulse import counts_milliseconds, write_as_table
+from ffruntime.data.layouts.lists import LABEL
 from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples
 from ffruntime.errors import DataError
 from ffruntime.graph.task import Task
-from ffruntime.inputs.preprocess import Preprocessing, quoted
+from ffruntime.inputs.preprocess import Preprocessing, name_key, quoted
 
 LONGEST_WHOLE_TAKE, WINDOW = 400, 128  # rows
 SHORTEST, LONGEST = 0.25, 1.25  # a take of so many windows is brought to the length of one
@@ -35,6 +38,9 @@ def recorded_dataset(raw: Raw, task: Task, options: ReadOptions) -> Dataset:
         if not options.inputs and (telling := _label_columns(table, labels.encode(raw.y, task))):
             log.warning("Left out %s, which only repeats the label.", quoted(telling))
             table = read_to_train(paths, replace(options, ignore=(*options.ignore, *telling)))
+        for name in _rival_labels(table):
+            fix = f"pass --predict {shlex.quote(name)}, and the rows of a sample as --window"
+            log.warning("Each file is taken to have one label. If the labels are in %s, %s.", quoted([name]), fix)
     starts, stops = _takes(table)
     window, account = options.window or _window_for(stops - starts, task), table.account
     preprocessing = preprocessing_of(table, window)
@@ -93,6 +99,15 @@ def _label_columns(table: Table, y: np.ndarray) -> list[str]:
         for name, column in zip(table.columns.numbers, table.values.T)
         if len(firsts) < len(column) and len(np.unique(column[firsts])) > 1 and (column == column[firsts][which]).all()
     ]
+
+
+def _rival_labels(table: Table) -> list[str]:
+    """The columns that may be what was meant to be learned: text, and inputs with a name like `label`."""
+    with open_sheet(table.paths[0], []) as sheet:
+        texts = [
+            name for name in sheet.header if (f"the column {quoted([name])}", roles.TEXT) in table.account.left_out
+        ]
+    return texts + [name for name in table.columns.numbers if LABEL.fullmatch(name_key(name))]
 
 
 def _window_for(lengths: np.ndarray, task: Task) -> int:

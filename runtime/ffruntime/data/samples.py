@@ -115,7 +115,7 @@ class Wanted:
 
     kind: Optional[str] = None  # image, sound or table
     columns: tuple[str, ...] = ()  # that hold the label
-    group: Optional[str] = None  # the column that holds the group
+    group: Optional[str] = None  # the column that holds the group, or one group's name
     labels: Optional[tuple[str, ...]] = None  # None if no model exists yet
     numbers: bool = False  # whether the labels are quantities
 

@@ -15,7 +15,7 @@ from ffruntime.data import arrays, labels, media
 from ffruntime.data.layouts import archives
 from ffruntime.data.layouts.files import SUFFIXES, TABLE_SUFFIXES
 from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples, Wanted
-from ffruntime.errors import DataError
+from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, quoted
 
@@ -61,10 +61,10 @@ def load_samples(source: Source, preprocessing: Preprocessing, task: Task, split
         return _samples(_chosen_split(found, source, split), preprocessing, task)
     if found.kind == "table" and not found.layout and (preprocessing.label_column or task.horizon):
         from ffruntime.data.csv.dataset import table_samples
+        from ffruntime.data.layouts.folders import names_known_classes
 
         samples = table_samples(_chosen_split(found.raw, source, split).x, preprocessing, task)
-        classes = {entry.folders[0] if entry.folders else entry.path.stem.partition(".")[0] for entry in found.entries}
-        if samples.y is not None or preprocessing.kind == "table" or not any(map(found.wanted.knows, classes)):
+        if samples.y is not None or preprocessing.kind == "table" or not names_known_classes(found):
             return samples
     return _samples(_chosen_split(_labelled(found), source, split), preprocessing, task)
 
@@ -141,6 +141,10 @@ def _chosen_split(read: Splits, source: object, split: Split) -> Raw:
 
 
 def _listed_dataset(listing: "Listing", options: ReadOptions) -> Dataset:
+    from ffruntime.data.layouts.arrange import find_named_group
+
+    if find_named_group(listing):
+        options = replace(options, group=None)
     if listing.kind == "table" and not listing.layout and (listing.wanted.columns or len(listing.entries) == 1):
         return _logged_dataset(listing, options)
     read = _labelled(listing)
@@ -151,6 +155,9 @@ def _listed_dataset(listing: "Listing", options: ReadOptions) -> Dataset:
             f"The files in {listing.root} have no labels. {fix}, give each class a folder, or begin each name with "
             f"its label, as in cat.1{listing.entries[0].path.suffix}."
         )
+    if options.group and listing.kind != "table" and not listing.column:
+        fix = "Give one group's folder, or the word that its files' names begin or end with."
+        raise OptionError(f"--group {quoted([options.group])} names no group in {listing.root}. {fix}")
     if listing.column:  # The columns that the options name were a list's.
         options = replace(options, predict=(), group=None)
     dataset = _dataset(train, options, listing.column)

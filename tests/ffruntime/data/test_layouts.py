@@ -6,7 +6,7 @@ from PIL import Image
 
 from data_notes import notes_reach_caplog  # noqa: F401
 from ffruntime.data import ReadOptions, load_dataset, load_samples
-from ffruntime.errors import DataError
+from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 
@@ -84,7 +84,11 @@ def test_a_lone_split_among_classes_is_not_taken_silently(tmp_path, caplog):
         ("{label}{i}.png", ("cat", "dog")),
         ("{label} ({i}).png", ("cat", "person")),
         ("{n:04}_{label}.png", ("cat", "dog")),
-        ("{label}_2024-01-0{i}_12-00-00.png", ("swipe_left", "swipe_right")),
+        ("{label}_2024-01-0{i}_12-00-00.png", ("shake", "swipe_left")),
+        ("{label}_take{i:02}.png", ("cat", "great_dane")),
+        ("my-pet-{label} raw take {i}.png", ("cat", "dog")),
+        ("{label}_take{i}.png", ("0", "1")),
+        ("{label}_{i}.png", ("cat", "not_cat")),
         ("{label}_{n}x{who}.png", ("cat", "dog")),
         ("{label}_{n}.png", ("0", "1")),
         ("subject{i}_{label}_1.png", ("cat", "dog")),
@@ -112,6 +116,7 @@ def test_names_that_hold_no_label_of_the_model_leave_files_unlabelled(tmp_path, 
         "{label}/{who}/{i}.png",
         "{label}/{who}_nohash_{i}.png",
         "{label}/{label}_{who}_{i}.png",
+        "{label}/{who}_{i}.png",
         "{label}_{who}_{i}.png",
         "{label}/{who}_jpg.rf.{n:x}.png",
     ],
@@ -137,13 +142,47 @@ def test_splits_in_names(tmp_path):
 
 def test_numbered_folders_around_the_classes_are_not_taken_silently(tmp_path, caplog):
     save(tmp_path, "day{i}/{label}/1.png")
-    assert load_dataset(tmp_path).task.outputs == 4 and "If their subfolders are the classes" in caplog.text
+    assert load_dataset(tmp_path).task.outputs == 4 and "pass --group day0" in caplog.text
 
 
-def test_a_name_with_two_possible_labels_is_not_taken_silently(tmp_path, caplog):
-    save(tmp_path, "{label}_{who}_{i}.png", 6)
-    load_dataset(tmp_path)
-    assert "Took 'cat', 'dog' in the file names as classes, and 'ann', 'bo', 'cy' as groups" in caplog.text
+def test_a_model_may_have_a_word_that_all_its_labels_share(tmp_path):
+    save(tmp_path, "pet_{label}_{i}.png")
+    assert load_samples(tmp_path, GREY, Task(("pet_cat", "pet_dog"))).y.tolist() == [0] * 4 + [1] * 4
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{who}_{label}_{i}.png",
+        "pets_{who}_{label}_take{i}.png",
+        "{who}/{label}_{i}.png",
+        "{who}/{label}.png",
+        "{who}/{who}_{label}_{i}.png",
+        "{who}/{label}/{i}.png",
+    ],
+)
+def test_people_who_come_first_are_asked_about_and_one_name_settles_it(tmp_path, caplog, pattern):
+    count = len(set(save(tmp_path, pattern, 6)))
+    assert load_dataset(tmp_path).task.labels == ("ann", "bo", "cy")
+    assert "and the classes are 'cat', 'dog', pass --group ann." in caplog.text
+    caplog.clear()
+    assert sizes(tmp_path, group="Bo") == [count, 0, 0] and "--group" not in caplog.text
+    assert np.bincount(load_dataset(tmp_path, ReadOptions(group="ann")).train.groups).tolist() == [count // 3] * 3
+
+
+@pytest.mark.parametrize("pattern", ["{label}_{who}_{i}.png", "{label}/{who}_{i}.png", "{label}/{who}/{i}.png"])
+def test_people_who_come_last_can_be_confirmed(tmp_path, caplog, pattern):
+    save(tmp_path, pattern, 6)
+    assert sizes(tmp_path, group="cy") == [12, 0, 0] and "--group" not in caplog.text
+    assert np.bincount(load_dataset(tmp_path, ReadOptions(group="cy")).train.groups).tolist() == [4, 4, 4]
+    with pytest.raises(OptionError, match="'zoe'"):
+        load_dataset(tmp_path, ReadOptions(group="zoe"))
+
+
+@pytest.mark.parametrize("pattern", ["{label}/{who}_nohash_{i}.png", "{label}/user{i}/1.png", "{label}/IMG_{i}.png"])
+def test_plain_layouts_raise_no_doubt(tmp_path, caplog, pattern):
+    save(tmp_path, pattern)
+    assert sizes(tmp_path) == [8, 0, 0] and "--group" not in caplog.text
 
 
 def test_a_group_on_both_sides_of_the_users_split_is_named(tmp_path, caplog):

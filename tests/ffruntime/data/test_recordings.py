@@ -128,6 +128,26 @@ def test_several_logs_with_a_label_column(tmp_path):
     assert load_samples(tmp_path / "new/wave", dataset.preprocessing, dataset.task).y is None
 
 
+@pytest.mark.parametrize("pattern", ["{label}_21.csv", "{label}_take21.csv", "eve/{label}_1.csv", "eve/{label}/1.csv"])
+def test_a_model_of_logs_finds_its_labels_in_any_layout(tmp_path, pattern):
+    write(tmp_path / "log.csv", [row for label in LEVELS for row in rows(label, 100, f",{label}")], "n,ax,ay,label")
+    dataset = load_dataset(tmp_path / "log.csv", ReadOptions(predict="label", window=40, ignore="n"))
+    for label in LEVELS:
+        write(tmp_path / "new" / pattern.format(label=label), rows(label))
+    assert load_samples(tmp_path / "new", dataset.preprocessing, dataset.task).y.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("cells", [("tap", "wave"), ("0", "1")])
+def test_a_log_per_person_is_not_taken_silently_for_a_class(tmp_path, caplog, cells):
+    for who in "ann", "bo", "cy":
+        readings = [f"{x},{y},{cell}" for label, cell in zip(LEVELS, cells, strict=True) for x, y in motion(label, 300)]
+        write(tmp_path / f"{who}.csv", readings, "ax,ay,gesture")
+    assert load_dataset(tmp_path).task.outputs == 3 and "pass --predict gesture" in caplog.text
+    for group in None, "ann":
+        dataset = load_dataset(tmp_path, ReadOptions(predict="gesture", window=128, group=group))
+        assert dataset.task.labels == cells and len(set(dataset.train.groups)) == 3
+
+
 def test_tables_that_are_named_for_their_splits(tmp_path):
     for name, count in ("train", 30), ("valid", 10), ("test", 5):
         lines = [f"{x},{y},{label}" for label in LEVELS for x, y in motion(label, count)]

@@ -58,6 +58,11 @@ def list_tables(paths: Sequence[Path], wanted: Wanted) -> Listing:
     return listing
 
 
+def find_named_group(listing: Listing) -> bool:
+    """Whether --group gives one of the groups by its name in a path, and not a column."""
+    return bool(listing.wanted.group) and (folders.read_named_group(listing) or names.read_named_group(listing))
+
+
 def find_labels(listing: Listing) -> None:
     """Afterwards, the files of a split either all have a label or all have none."""
     folders.read_people(listing)

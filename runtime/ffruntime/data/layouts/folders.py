@@ -1,9 +1,10 @@
 """A folder for each class, and within it perhaps one for each group: cat/garden/1.jpg."""
 
 import logging
+import shlex
 
 from ffruntime.data.layouts.listing import Listing
-from ffruntime.data.layouts.names import PERSON
+from ffruntime.data.layouts.names import PERSON, known_labels, warn_if_reversible
 from ffruntime.data.layouts.splits import is_filler, split_of
 from ffruntime.inputs.preprocess import quoted
 
@@ -23,9 +24,19 @@ def unwrap(listing: Listing) -> None:
             entry.folders = entry.folders[1:]
 
 
+def read_named_group(listing: Listing) -> bool:
+    """With --group anna, the folders as deep as anna/ are the groups."""
+    for depth in range(max(len(entry.folders) for entry in listing.entries)):
+        if listing.group_by(["".join(entry.folders[depth : depth + 1]) for entry in listing.entries], "folders"):
+            for entry in listing.entries:
+                entry.folders = entry.folders[:depth] + entry.folders[depth + 1 :]
+            return True
+    return False
+
+
 def read_people(listing: Listing) -> None:
-    """Recordings that are sorted by wearer first: subject1/walk.csv."""
-    if listing.kind == "table" and _are_people(listing):
+    """Samples that are sorted by person first: subject1/walk.csv, or anna/walk.csv for a model that knows walk."""
+    if _are_people(listing):
         listing.note_groups("folders")
         for entry in listing.entries:
             entry.group, entry.folders = entry.folders[0], entry.folders[1:]
@@ -41,15 +52,26 @@ def read_labels(listing: Listing) -> None:
 
 def read_groups(listing: Listing) -> None:
     """A subfolder's name is its group in every class, since one speaker records all the words."""
-    for entry in listing.entries:
-        if len(entry.folders) > 1 and entry.folders[0] == entry.label and not entry.group:
-            entry.group = entry.folders[1]
-            listing.note_groups("subfolders")
+    nested = [entry for entry in listing.entries if len(entry.folders) > 1 and not entry.group]
+    nested = [entry for entry in nested if entry.folders[0] == entry.label]
+    for entry in nested:
+        entry.group = entry.folders[1]
+        listing.note_groups("subfolders")
+    warn_if_reversible(listing, [entry.label for entry in nested], [entry.group for entry in nested])
+
+
+def names_known_classes(listing: Listing) -> bool:
+    """Whether the folders or the names hold labels of the model."""
+    folders = {folder for entry in listing.entries for folder in entry.folders}
+    return any(map(listing.wanted.knows, folders)) or bool(known_labels(listing))
 
 
 def _are_people(listing: Listing) -> bool:
     names = {"".join(entry.folders[:1]) for entry in listing.entries}
-    return all(PERSON.fullmatch(name) and not listing.wanted.knows(name) for name in names)
+    if "" in names or any(map(listing.wanted.knows, names)):
+        return False
+    numbered = listing.kind == "table" and all(map(PERSON.fullmatch, names))
+    return numbered or (bool(listing.wanted.labels) and not listing.layout and names_known_classes(listing))
 
 
 def _warn_of_doubts(listing: Listing) -> None:
@@ -61,4 +83,5 @@ def _warn_of_doubts(listing: Listing) -> None:
             log.warning(message, quoted([name]))
     numbered = len(nested) > 1 and len({name.rstrip("0123456789") for name in nested} - {""}) == 1
     if (numbered or any(map(is_filler, nested))) and listing.wanted.labels is None:
-        log.warning("Took %s as classes. If their subfolders are the classes, put those on top.", quoted(nested, 3))
+        message = "Took %s as classes. If their subfolders are the classes, pass --group %s."
+        log.warning(message, quoted(nested, 3), shlex.quote(nested[0]))

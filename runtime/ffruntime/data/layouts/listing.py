@@ -10,7 +10,7 @@ import numpy as np
 
 from ffruntime.data.samples import Raw, Wanted
 from ffruntime.errors import DataError
-from ffruntime.inputs.preprocess import quoted
+from ffruntime.inputs.preprocess import name_key, quoted
 
 log = logging.getLogger("ffedge")
 
@@ -45,6 +45,16 @@ class Listing:
         if first:
             log.warning("Left out %d file(s) that %s, such as %s.", len(gone), reason, self.name(first))
             self.entries = [entry for entry in self.entries if entry not in gone]
+
+    def group_by(self, names: list[str], source: str) -> bool:
+        """Make these the entries' groups, if --group gives one of them."""
+        keys = set(map(name_key, names))
+        if len(keys) < 2 or not self.wanted.group or name_key(self.wanted.group) not in keys:
+            return False
+        for entry, name in zip(self.entries, names):
+            entry.group = name or None
+        self.note_groups(source)
+        return True
 
     def note_groups(self, source: str) -> None:
         if source not in self.groups:

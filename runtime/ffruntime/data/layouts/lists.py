@@ -19,7 +19,7 @@ from ffruntime.inputs.preprocess import name_key, quoted
 
 SURVEYED_LINES = 20
 
-_LABEL = re.compile(r"(labels?|class(es)?|category|target)([\W_]?(name|id))?")
+LABEL = re.compile(r"(labels?|class(es)?|category|target|activity|gesture)([\W_]?(name|id))?")
 _GROUP = re.compile(r"(group|subject|speaker|wearer|user|person|participant|patient|client|session)([\W_]?id)?")
 _SPLIT = re.compile(r"split|set|subset|partition|usage")
 
@@ -191,10 +191,10 @@ def _labels(one: List, listing: Listing) -> list[Optional[str]]:
         marked = ([name for name, cell in zip(flags, row) if float(cell)] for row in zip(*map(one.columns.get, flags)))
         return [names[0] if len(names) == 1 else None for names in marked]
     known = [name for name in one.columns if all(map(wanted.knows, set(one.columns[name]) - {""}))]
-    usual = one.find(_LABEL) or free
+    usual = one.find(LABEL) or free
     fitting = asked or [name for name in usual if name in known] or (known if wanted.labels else []) or usual
     if len({_pattern(one.columns[name]) for name in fitting}) > 1:
-        if len({entry.folders[:1] for entry in one.entries}) > 1 and not asked and not one.find(_LABEL):
+        if len({entry.folders[:1] for entry in one.entries}) > 1 and not asked and not one.find(LABEL):
             return []  # notes on files whose folders give the classes
         raise DataError(f"{one.path} has the columns {quoted(fitting)}. Name the one with the label: --predict COLUMN.")
     if not fitting:
