@@ -76,7 +76,7 @@ def fit(
         check_output(output)
     earlier = start if isinstance(start, Checkpoint) else None
     frozen = frozen_of(start)
-    if frozen:  # importing needs ONNX and SciPy, which would add most of a second to every other run
+    if frozen:  # importing needs ONNX, which would add half a second to every other run
         from fftrain.transfer.fitting import fit_pretrained, refuse_training_options
 
         refuse_training_options(request, resume)

@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ffruntime.graph.class_statistics import LinearMap
 from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
@@ -44,6 +43,8 @@ def input_advice(start: Foreign | Checkpoint, pixels: bool) -> str:
 
 def likeliest_order(confusion: np.ndarray) -> np.ndarray:
     """For each class, the output that stands for it, given counts [true class, output]. A tie changes nothing."""
+    from scipy.optimize import linear_sum_assignment  # a quarter of a second, which most runs can spare
+
     return linear_sum_assignment(confusion + np.eye(len(confusion)) / (len(confusion) + 1), maximize=True)[1]
 
 
