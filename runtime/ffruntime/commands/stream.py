@@ -19,7 +19,7 @@ from ffruntime.commands import (
     warn_if_absent,
     where_option,
 )
-from ffruntime.errors import OptionError
+from ffruntime.errors import DataError, OptionError
 from ffruntime.forecast.forecaster import SAVE_EVERY, Forecaster
 from ffruntime.forecast.online import UPDATES
 from ffruntime.forecast.rows import predict_rows
@@ -70,10 +70,12 @@ def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json
         raise OptionError(f"This model {kind}, so --{name.replace('_', '-')} does not apply. Leave it out.")
     piped = source == "-"
     rows: dict[str, Any] = {name: options.pop(name) for name in ("time", "where") if name in options}
+    needs = f"the model needs {manifest.preprocessing.shape[1]} rows with no gap"
     if kind == "forecasts":
         with Forecaster(bundle, state, **options) as forecaster:
             try:
-                _print(_forecasts(forecaster, sys.stdin if piped else Path(source), rows), as_json)
+                if _print(_forecasts(forecaster, sys.stdin if piped else Path(source), rows), as_json):
+                    click.echo(f"No forecast yet: {needs}. The next run goes on from here.", err=True)
             finally:
                 _summarize(forecaster.rmse())
         return
@@ -83,8 +85,11 @@ def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json
     )
     if kind == "classifies sound":
         _print(_sounds(model, sys.stdin.buffer if piped else Path(source), options), as_json)
-    else:
-        _print(_predictions(model, sys.stdin if piped else Path(source), rows), as_json)
+    elif (
+        _print(_predictions(model, sys.stdin if piped else Path(source), rows), as_json) and kind != "reads single rows"
+    ):
+        whole = ", or give a single recording to `ffrun predict`" * (manifest.preprocessing.takes == "whole")
+        raise DataError(f"No row got an answer: {needs}. Give it more{whole}.")
 
 
 def _forecasts(forecaster: Forecaster, source: Any, rows: dict[str, Any]) -> Iterable[Line]:
@@ -115,9 +120,11 @@ def _sounds(model: Model, source: Any, options: dict[str, Any]) -> Iterable[Line
         yield asdict(heard), f"{heard.time:.3f}\t{text}"
 
 
-def _print(lines: Iterable[Line], as_json: bool) -> None:
-    before = None
+def _print(lines: Iterable[Line], as_json: bool) -> bool:
+    """Whether there were lines, and none had an answer."""
+    before, nulls = None, set()
     for fields, text in lines:
+        nulls.add(text.endswith("\tnull") and fields.get("label") is None)
         problem = fields.get("problem")
         if problem and problem != before:  # a sensor that has died is reported once
             click.echo(f"Warning: line {fields['line']}: {harmless(problem)}.", err=True)
@@ -126,6 +133,7 @@ def _print(lines: Iterable[Line], as_json: bool) -> None:
             print_json(fields)
         else:
             click.echo(text)
+    return nulls == {True}
 
 
 def _summarize(rmse: dict[str, float]) -> None:

@@ -11,14 +11,15 @@ from typing import NamedTuple, Optional, TextIO, Union
 import numpy as np
 
 from ffruntime.data.csv import roles
-from ffruntime.data.csv.cells import Ambiguous, codes_in
+from ffruntime.data.csv.cells import Ambiguous
+from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.csv.series import check_one_series
 from ffruntime.data.csv.sheet import Sheet, is_total, look_ahead, open_sheet
 from ffruntime.data.csv.survey import check_rows, survey
 from ffruntime.data.csv.times import Times, elapsed
 from ffruntime.errors import DataError
-from ffruntime.inputs.preprocess import name_key, quoted
-from ffruntime.inputs.schema import Schema, is_code
+from ffruntime.inputs.preprocess import column_key, name_key, quoted
+from ffruntime.inputs.schema import Schema
 
 BACKWARD_STEPS = 3  # with none forward before them, they show a log whose newest row is first
 SURVEYED_ROWS, SURVEYED_CELLS = 2000, 200_000
@@ -42,16 +43,19 @@ class RowReader:
     """Reads a sheet's cells by its schema. While it is `strict`, an ambiguous number or date is an error, and not just
     that row's problem. With `guess`, dates that nothing settles have the order of day and month that fits best."""
 
-    def __init__(self, sheet: Sheet, columns: Sequence[str], texts: Sequence[str] = (), guess: bool = True) -> None:
+    def __init__(
+        self, sheet: Sheet, columns: Sequence[str], ranges: Ranges, texts: Sequence[str] = (), guess: bool = True
+    ) -> None:
         self.sheet, self.strict, schema = sheet, True, sheet.schema
         self.positions = [sheet.position(column) for column in columns]
         self.text_positions = [sheet.position(column) for column in texts]
         self.time_positions = [sheet.position(name) for name in (schema.date, schema.time) if name]
         self.group_position = sheet.position(schema.group) if schema.group and sheet.has(schema.group) else None
         self.missing = set(map(name_key, schema.missing))
-        self.codes = [codes_in(schema, column) for column in columns]
+        self.ranges = [ranges[column] for column in columns]
         first = list(islice(look_ahead(sheet), min(SURVEYED_ROWS, SURVEYED_CELLS // len(sheet.header))))
-        sheet.numbers.settle([[cells[position] for cells in first] for position in self.positions])
+        ahead = [[column.bare(cells[at]) for cells in first] for at, column in zip(self.positions, self.ranges)]
+        sheet.numbers.settle(ahead, [column.fits for column in self.ranges])
         self.times = Times(schema.time, sheet.numbers, schema.day_first) if schema.time else None
         if self.times:
             self.times.settle(map(self._time_cell, look_ahead(sheet)), guess)
@@ -64,13 +68,11 @@ class RowReader:
             return None, None, problem
         numbers, values, time = self.sheet.numbers, [], None
         if numbers.mark is None:
-            for position in self.positions:
-                numbers.learn(cells[position])
-        for position, codes in zip(self.positions, self.codes):
+            for position, column in zip(self.positions, self.ranges):
+                numbers.learn(column.bare(cells[position]), column.fits)
+        for position, column in zip(self.positions, self.ranges):
             try:
-                value = numbers.read(cells[position])
-                if codes and is_code(value, codes):
-                    raise ValueError(f"is {value:g}, an error code")
+                value = column.read(cells[position], numbers)
             except ValueError as error:
                 value, problem = math.nan, problem or self._describe(error, line, position)
             values.append(value)
@@ -111,12 +113,12 @@ def find_time(sheet: Sheet, taken: Sequence[str]) -> None:
     if schema.time and sheet.has(schema.time):
         sheet.schema = schema if schema.date and sheet.has(schema.date) else replace(schema, date=None)
         return
-    used = set(map(name_key, (*taken, *schema.ignored)))
+    used = set(map(column_key, (*taken, *schema.ignored)))
     if sheet.path:
         columns = survey([sheet.path], sheet.wanted, schema, most_runs=8).columns
-        time, date = roles.time_and_date([c for c in columns if name_key(c.name) not in used and roles.is_clock(c)])
+        time, date = roles.time_and_date([c for c in columns if column_key(c.name) not in used and roles.is_clock(c)])
     else:
-        names = [name for name in sheet.header if name_key(name) not in used and roles.named_as_time(name)]
+        names = [name for name in sheet.header if column_key(name) not in used and roles.named_as_time(name)]
         time, date = names[-1] if names else None, None
     sheet.schema = replace(schema, time=time, date=date)
 
@@ -133,8 +135,8 @@ def check_log(path: Path, columns: Sequence[str], schema: Schema, forecasts: boo
         check_rows(found)
     find_time(found.sheet, columns)
     warn_if_untimed(found.sheet, schema)
-    used = set(map(name_key, (*columns, *schema.ignored)))
-    spare = [column for column in found.columns if column.name and name_key(column.name) not in used]
+    used = set(map(column_key, (*columns, *schema.ignored)))
+    spare = [column for column in found.columns if column.name and column_key(column.name) not in used]
     if forecasts:
         check_one_series(found, found.sheet.schema, spare, columns[0])
 
@@ -144,20 +146,24 @@ def _timed(schema: Schema, time: Optional[str]) -> Schema:
 
 
 def read_rows(
-    source: Union[Path, TextIO], columns: Sequence[str], time: Optional[str] = None, schema: Optional[Schema] = None
+    source: Union[Path, TextIO],
+    columns: Sequence[str],
+    time: Optional[str] = None,
+    schema: Optional[Schema] = None,
+    ranges: Optional[Ranges] = None,
 ) -> Iterator[Row]:
     """A Row for every line of data, as soon as it has arrived. Blank lines and repeats of the header give none.
 
     With a model's `schema`, the file is read as in training, and `time` need not be given. Once one row has been read
     whole, nothing in the text ends the loop, unless time runs backwards from the start. Even that is no error in a file
-    for a model that knows its pace: it is read from its end.
+    for a model that knows its pace: it is read from its end. `ranges` keep track of the readings.
     """
     with open_sheet(source, [*columns, time] if time else columns, _timed(schema or Schema(), time)) as sheet:
         if schema:
             find_time(sheet, columns)
             if not sheet.path:
                 warn_if_untimed(sheet, schema)
-        rows = RowReader(sheet, columns, guess=schema is not None).rows()
+        rows = RowReader(sheet, columns, Ranges(schema) if ranges is None else ranges, guess=schema is not None).rows()
         if schema and schema.pace and sheet.path:
             first = list(islice(rows, SURVEYED_ROWS))
             rows = chain(first, rows)

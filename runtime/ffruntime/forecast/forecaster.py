@@ -14,6 +14,7 @@ from typing import Any, Optional, TextIO, Union
 
 from ffruntime.base.console import message_of
 from ffruntime.bundle.state import State
+from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.rows import Row, check_log, read_rows
 from ffruntime.errors import OptionError
 from ffruntime.forecast.bookmarks import Bookmark, Reading, find_place
@@ -84,7 +85,8 @@ class Forecaster(Online):
         """
         source = Path(source) if isinstance(source, str) else source
         schema = with_where(self.preprocessing.schema, where)
-        rows, group = read_rows(source, self.columns, time, schema), None
+        ranges = Ranges(schema)
+        rows, group = read_rows(source, self.columns, time, schema, ranges), None
         with self._signals:
             self._bookmarks, self._reading = self._all_bookmarks(), None
         if isinstance(source, Path) and source.is_file():
@@ -101,6 +103,9 @@ class Forecaster(Online):
                     row = row._replace(problem=row.problem or "another group begins, so the window restarts")
                 group = group if row.values is None else row.group
                 forecast = self._take(row)
+                used = () if forecast.problem or forecast.values is None else _plain(row)  # a spike is not
+                if any(value and ranges[name].rules_out(value, value) for name, value in zip(self.columns, used)):
+                    ranges.warn()
                 yield row.line, forecast._replace(problem=_both(row.problem, forecast)) if row.problem else forecast
             if row.unfinished:  # the rest of the line, if it has come meanwhile, is no row
                 break

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Optional, TextIO, Union
 
+from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.csv.sheet import open_sheet
 from ffruntime.data.rows import Row, RowReader, check_log, read_rows
 from ffruntime.errors import DataError
@@ -31,12 +32,14 @@ def _table(model: Model, source: Union[Path, TextIO], schema: Optional[Schema]) 
     columns, texts = model.preprocessing.columns, [name for name, _ in model.preprocessing.categories]
     numbers = [name for name in columns if name not in texts]
     with open_sheet(source, columns, schema) as sheet:
-        reader = RowReader(sheet, numbers, texts)
+        ranges = Ranges(schema)
+        reader = RowReader(sheet, numbers, ranges, texts)
         for line, cells in sheet:
             values, _, problem = reader.read(line, cells)
             result = None
             if values is not None and not problem:
                 reader.strict = False
+                ranges.warn()
                 try:
                     result = model.predict(dict(zip([*numbers, *texts], [*values, *reader.texts(cells)])))
                 except DataError as error:
@@ -52,8 +55,8 @@ def _windows(
     if schema and isinstance(source, Path) and source.is_file():
         check_log(source, columns, schema, forecasts=False, time=time)
     windows: dict[str, _Window] = {}
-    window = None
-    for row in read_rows(source, columns, time, schema):
+    window, ranges = None, Ranges(schema)
+    for row in read_rows(source, columns, time, schema, ranges):
         if window is None or row.values is not None:
             window = windows.pop(row.group, None) or _Window(model.preprocessing.shape[1], len(columns))
             windows[row.group] = window
@@ -61,6 +64,8 @@ def _windows(
                 del windows[next(iter(windows))]
         jump = window.add(row, schema.pace if schema else None)
         full = len(window.rows) == window.rows.maxlen
+        if full:
+            ranges.warn()
         yield row.line, model.predict(list(window.rows)) if full else None, row.problem or jump
 
 

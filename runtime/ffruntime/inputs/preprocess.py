@@ -24,6 +24,11 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).strip("\0\u200b\ufeff").split()).casefold()
 
 
+def column_key(name: str) -> str:
+    """A column's unit may stand in either kind of bracket."""
+    return name_key(name).replace("[", "(").replace("]", ")").replace(" (", "(")
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Every sample is height, width, channels.

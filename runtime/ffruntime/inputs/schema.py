@@ -60,6 +60,8 @@ class Schema:
     insists: bool = False  # that a file has those columns
     missing: tuple[str, ...] = ()  # cells that stand for no value in any column
     codes: tuple[tuple[str, float], ...] = ()  # numbers that do so in one column
+    ranges: tuple[tuple[str, float, float], ...] = ()  # each column of numbers, with its lowest and highest reading
+    percents: tuple[str, ...] = ()  # the columns whose cells had percent signs
 
 
 def conditions(where: Sequence[str]) -> tuple[tuple[str, str], ...]:

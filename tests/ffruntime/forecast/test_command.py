@@ -138,6 +138,13 @@ def test_bad_lines_are_reported_and_survived(stream, tmp_path):
     np.testing.assert_allclose([ahead[0] for ahead in forecasts(lines)[WINDOW:-1]], ROWS[WINDOW + 1 :, 0], atol=3)
 
 
+def test_too_few_rows_and_another_unit_are_pointed_out(stream, tmp_path):
+    assert f"needs {WINDOW} rows" in stream(write(tmp_path / "short.csv", ROWS[:5]))[1]
+    lines, errors = stream(write(tmp_path / "far.csv", ROWS + np.array([1000, 0])), state="far")
+    assert errors.count("in training it ran from") == 1 and "needs" not in errors
+    np.testing.assert_allclose(lines[150]["forecast"], ROWS[151 : 151 + HORIZON, 0] + 1000, atol=3)
+
+
 def test_a_gap_between_two_runs_restarts_the_window(stream, tmp_path):
     for day in 1, 2:
         rows = [f"2024-03-0{day} 10:{minute:02},{level},{lead}" for minute, (level, lead) in enumerate(ROWS[:40])]
@@ -250,7 +257,7 @@ def test_a_column_of_dates_cannot_be_forecast(tmp_path):
         fftrain.fit(tmp_path / "t.csv", forecast="when")
 
 
-def test_a_sensor_window_gets_a_prediction_per_row(stream, tmp_path):
+def test_a_sensor_window_gets_a_prediction_per_row(stream, cli, tmp_path):
     values = np.random.default_rng(0).normal(size=1200) * np.repeat([0.05, 3], 600)
     rows = [f"{value:.3f},{'still' if n < 600 else 'shaken'}" for n, value in enumerate(values)]
     (tmp_path / "t.csv").write_text("\n".join(["x,state", *rows]))
@@ -259,6 +266,8 @@ def test_a_sensor_window_gets_a_prediction_per_row(stream, tmp_path):
     labels = [line["label"] for line in stream("-", model=model, input="\n".join(["x,state", *rows[550:650]]))[0]]
     assert labels[:50] == [None] * 15 + ["still"] * 35
     assert set(labels[70:]) == {"shaken"}
+    short = cli(main, "stream", model, "-", input="\n".join(["x,state", *rows[:15]]))
+    assert short.exit_code == 1 and "needs 16 rows" in short.stderr
 
 
 def test_a_sound_gets_a_line_per_window(stream, tmp_path):

@@ -13,6 +13,7 @@ import numpy as np
 from ffruntime.data.csv.cells import NOT_UTF8, Mark, Numbers
 from ffruntime.data.csv.columns import Columns
 from ffruntime.data.csv.order import oldest_first, pace_of, unwrapped
+from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.csv.sheet import open_sheet
 from ffruntime.data.disk_array import allocate, chunks, stack_rows
 from ffruntime.data.rows import TOTAL, RowReader, find_time
@@ -131,7 +132,7 @@ def read_table(paths: Sequence[Path], columns: Columns, timed: bool, decimal: Op
     distinct: list[dict[str, int]] = [{} for _ in range(1 + len(texts))]
     problems: list[str] = []
     readers: list[RowReader] = []
-    unreadable = [math.nan] * len(columns.numbers)
+    unreadable, ranges = [math.nan] * len(columns.numbers), Ranges(columns.schema)
 
     def rows() -> Iterator[list[float]]:
         paragraphs = 0
@@ -139,7 +140,7 @@ def read_table(paths: Sequence[Path], columns: Columns, timed: bool, decimal: Op
             with open_sheet(path, [*columns.numbers, *texts], columns.schema, decimal) as sheet:
                 if timed:
                     find_time(sheet, [*columns.numbers, *texts])
-                readers.append(reader := RowReader(sheet, columns.numbers, texts))
+                readers.append(reader := RowReader(sheet, columns.numbers, ranges, texts))
                 group = ""
                 for line, cells in sheet:
                     numbers, time, problem = reader.read(line, cells)
@@ -171,6 +172,7 @@ def read_table(paths: Sequence[Path], columns: Columns, timed: bool, decimal: Op
         if np.isnan(readings).all():
             fix = "fill the column in" if problems[0].endswith(("is empty", "code")) else "use a column of numbers"
             raise DataError(f"{problems[0]}. No row has a number for {quoted([name])}: {fix}.")
+    ranges.warn()
     groups, *words = np.array(codes).reshape(len(times), -1).T
     files, lines, paragraphs = np.array(places).reshape(-1, 3).T
     clocks = [reader.times for reader in readers if reader.times]

@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 from typing import Literal, Optional
 
 from ffruntime.inputs.schema import Schema
 
 Mark = Literal[".", ","]
+Fits = Callable[[float], bool]  # whether a column may have this value
 
 MISSING = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "-nan", "null"}
 MISSING |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -59,7 +60,8 @@ def readings(cell: str) -> dict[str, float]:
 class Numbers:
     """Reads one file's numbers. Cells that allow only one decimal mark vote on those that allow both.
 
-    Without votes it goes by training's `schema`, or by the mark that is `usual` with the delimiter.
+    Without votes it goes by the reading that fits the column, by training's `schema`, or by the mark that is `usual`
+    with the delimiter.
     """
 
     def __init__(
@@ -69,37 +71,45 @@ class Numbers:
         self.votes: dict[Mark, int] = {".": 0, ",": 0}
         self.voting = decimal is None
         self.usual: Optional[Mark] = "," if delimiter == ";" else "."
+        self._fitting: Optional[str] = None  # the mark of the latest cell of which only one reading fitted
         self._warned = False
 
-    def settle(self, columns: Iterable[Sequence[str]]) -> None:
+    def settle(self, columns: Iterable[Sequence[str]], fits: Sequence[Fits] = ()) -> None:
         """Look ahead. Where 1.200 stands among numbers like 950, its mark may well part thousands."""
         columns = list(columns)
         for cells in zip_longest(*columns, fillvalue=""):
-            for cell in cells if self.voting else ():
-                self.learn(cell)
+            for cell, fit in zip_longest(cells, fits) if self.voting else ():
+                self.learn(cell, fit)
         for column in columns if self.mark is None and self.delimiter != "," else ():
             if self.usual and self.usual in "".join(column) and any(map(_HUNDREDS.fullmatch, column)):
                 self.usual = None
 
-    def learn(self, cell: str) -> None:
-        if self.voting and ("," in cell or "." in cell) and len(found := readings(cell)) == 1:
+    def learn(self, cell: str, fits: Optional[Fits] = None) -> None:
+        found = readings(cell) if self.voting and ("," in cell or "." in cell) else {}
+        if len(found) == 1:
             self.votes["." if "." in found else ","] += 1
             cast = sum(self.votes.values())
             self.mark = next((mark for mark, votes in self.votes.items() if votes >= 0.8 * cast), None)
             self.voting = cast < ENOUGH_VOTES
+        elif fits:
+            self._fit(found, fits)
 
-    def read(self, cell: str) -> float:
+    def read(self, cell: str, fits: Optional[Fits] = None) -> float:
         try:
             value = float(cell) if self.mark == "." or "." not in cell else None
         except ValueError:
             value = None
         if value is None:
-            value = self._spelled(cell)
+            value = self._spelled(cell, fits)
         if -LARGEST < value < LARGEST and "_" not in cell:
             return value
         raise ValueError(complaint(cell, "a usable number"))
 
-    def _spelled(self, cell: str) -> float:
+    def _fit(self, found: dict[str, float], fits: Fits) -> None:
+        if len(marks := [mark for mark, value in found.items() if fits(value)]) == 1:
+            self._fitting = marks[0]
+
+    def _spelled(self, cell: str, fits: Optional[Fits]) -> float:
         found = readings(cell)
         if self.mark in found:
             return found[self.mark]
@@ -109,21 +119,24 @@ class Numbers:
         if len(set(found.values())) == 1:
             self.learn(cell)
             return next(iter(found.values()))
-        trained = self.schema.decimal
-        if trained and (self.schema.thousands or trained in cell):
+        if fits:
+            self._fit(found, fits)
+        if self._fitting:
+            return found[self._fitting]
+        mark = trained = self.schema.decimal
+        if trained and trained in cell:
             return found[trained]
-        if self.usual and self.usual in cell:
-            return found[self.usual]
-        if trained:
-            if not self._warned:
-                log.warning("Took %r as %g, by the decimal mark of the training data.", cell.strip(), found[trained])
-            self._warned = True
-            return found[trained]
+        if self.usual and self.usual in cell and not (trained and self.schema.thousands):
+            mark = self.usual
         low, high = sorted(found.values(), key=abs)
-        raise Ambiguous(
-            f"is {cell.strip()!r}, which could be {low:g} or {high:g}. "
-            "Train with --decimal, or save the file with decimal points, commas between cells and no thousands marks"
-        )
+        doubt = f"{cell.strip()!r}, which could be {low:g} or {high:g}"
+        fix = "save the file with decimal points, commas between cells and no thousands marks"
+        if not mark:
+            raise Ambiguous(f"is {doubt}. Train with --decimal, or {fix}")
+        if not self._warned and (self.schema.ranges or not (self.schema.thousands or mark in cell)):
+            log.warning("Took %s, as %g. If that is wrong, %s.", doubt, found[mark], fix)
+            self._warned = True
+        return found[mark]
 
 
 def codes_in(schema: Schema, column: str) -> tuple[float, ...]:

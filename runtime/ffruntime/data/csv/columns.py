@@ -106,6 +106,7 @@ def _find_group(columns: list[Column]) -> Optional[Column]:
 
 
 def _with_marks(schema: Schema, found: Survey, columns: list[Column], options: ReadOptions) -> Schema:
+    schema = replace(schema, percents=tuple(column.name for column in columns if "%" in "".join(column.filled)))
     if options.decimal:
         return replace(schema, decimal=options.decimal, thousands=True)
     numbers = Numbers(found.sheet.delimiter if len(found.columns) > 1 else None)

@@ -51,7 +51,7 @@ def table_dataset(paths: Paths, options: ReadOptions) -> Dataset:
         table = _remarked(table, remarks + _second_labels(table) * task.classifies)
         if not task.classifies and NO_CODES not in options.missing:
             table = _with_codes(table, {name: targets.numbers_in(table, name) for name in task.targets}, bool(window))
-    preprocessing = preprocessing_of(table, window)
+    preprocessing = preprocessing_of(table, window, () if task.horizon else task.targets)
     for name in table.columns.texts:
         table = _remarked(table, distinct_names(name, table.counts_in(name))[1])
     samples = _samples(table, preprocessing, task)
@@ -80,7 +80,10 @@ def table_inputs(path: Path, preprocessing: Preprocessing, forecasts: bool) -> I
         named = ((f"{path}[{row}]", x[row]) for row in range(len(x)))
     else:
         table, window = windows.with_lost_rows(table) if forecasts else table, preprocessing.shape[1]
-        values, problems = windows.bridged(table)[0] if preprocessing.schema else table.values, table.problems
+        values, problems = (
+            windows.bridged(table, to_end=True)[0] if preprocessing.schema else table.values,
+            table.problems,
+        )
         starts = _window_starts(table, window, forecasts)
         named = ((f"{path}[{start}:{start + window}]", values[None, start : start + window]) for start in starts)
     skipped = 0
@@ -141,9 +144,11 @@ def read_for_model(
     return table
 
 
-def preprocessing_of(table: Table, window: int) -> Preprocessing:
-    """With no `window`, a sample is one row."""
+def preprocessing_of(table: Table, window: int, measured: Sequence[str] = ()) -> Preprocessing:
+    """With no `window`, a sample is one row. `measured` are the targets that are numbers."""
     columns = table.columns
+    numbers = [*zip(columns.numbers, table.values.T), *((name, targets.numbers_in(table, name)) for name in measured)]
+    ranges = tuple((name, float(np.nanmin(column)), float(np.nanmax(column))) for name, column in numbers)
     categories = tuple((name, distinct_names(name, table.counts_in(name))[0]) for name in columns.texts)
     features = len(columns.numbers) + sum(len(values) for _, values in categories)
     limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --input.")
@@ -155,7 +160,7 @@ def preprocessing_of(table: Table, window: int) -> Preprocessing:
         rate=windows.sample_rate(table),
         categories=categories,
         label_column=next(iter(columns.targets), None),
-        schema=columns.schema,
+        schema=replace(columns.schema, ranges=ranges),
     )
 
 

@@ -13,7 +13,7 @@ from typing import Optional, TextIO, Union
 from ffruntime.base import limits
 from ffruntime.data.csv.cells import NOT_UTF8, Mark, Numbers, readings
 from ffruntime.errors import DataError
-from ffruntime.inputs.preprocess import name_key, quoted
+from ffruntime.inputs.preprocess import column_key, name_key, quoted
 from ffruntime.inputs.schema import Schema
 
 DELIMITERS = ",;\t|"
@@ -46,14 +46,14 @@ class Sheet:
         self.header = [name.strip() for name in self.header]
         self._positions: dict[str, list[int]] = {}
         for index, column in enumerate(self.header):
-            self._positions.setdefault(name_key(column), []).append(index)
+            self._positions.setdefault(column_key(column), []).append(index)
         self.numbers = Numbers(self.delimiter if len(self.header) > 1 else None, schema, decimal)
 
     def has(self, column: str) -> bool:
-        return name_key(column) in self._positions
+        return column_key(column) in self._positions
 
     def position(self, column: str) -> int:
-        alike = self._positions[name_key(column)]
+        alike = self._positions[column_key(column)]
         found = [index for index in alike if self.header[index] == column] or alike
         if len(found) > 1:
             raise DataError(f"{self.name} has {len(found)} columns called {quoted([column])}. Rename all but one.")
@@ -99,7 +99,7 @@ class Sheet:
 
     def _rows(self) -> Iterator[tuple[int, str, str, list[str]]]:
         """The number, stamp, text and cells of each line that is no blank, comment or repeat of the header."""
-        names = [name_key(name) for name in self.header if name != STAMP]
+        names = [column_key(name) for name in self.header if name != STAMP]
         width, mark = len(names), None if self.delimiter == " " else self.delimiter
         while text := self._next_line():
             line = self.line
@@ -111,7 +111,7 @@ class Sheet:
             if not _FIGURE.match(cells[0]):
                 blank = not "".join(cells).strip() and (width > 1 or '"' not in text)
                 comment = text.startswith("#") and (len(cells) != width or text.startswith("# "))
-                repeated = name_key(cells[0]) == names[0] and list(map(name_key, cells[1:width])) == names[1:]
+                repeated = column_key(cells[0]) == names[0] and list(map(column_key, cells[1:width])) == names[1:]
                 self.paragraph += blank
                 if blank or comment or repeated:
                     continue
@@ -186,7 +186,7 @@ class Sheet:
 
     def _adopt(self, names: list[str], delimiter: str, stamp: str) -> bool:
         names = [STAMP] * bool(stamp) + names
-        if not names or not set(map(name_key, self.wanted)) <= set(map(name_key, names)):
+        if not names or not set(map(column_key, self.wanted)) <= set(map(column_key, names)):
             return False
         limits.check(len(names), limits.COLUMNS, f"columns in {self.name}", "Pass an .npz.")
         self.header, self.delimiter = names, delimiter
@@ -197,14 +197,14 @@ class Sheet:
             return DataError(
                 f"{self.name} is empty. It needs a header with {quoted(self.wanted) or 'names'}, and rows."
             )
-        wanted = set(map(name_key, self.wanted))
+        wanted = set(map(column_key, self.wanted))
         names = max(
             (_splits(text)[0][1] for text in passed),
-            key=lambda cells: (len(wanted & set(map(name_key, cells))), sum(not _FIGURE.match(c) for c in cells)),
+            key=lambda cells: (len(wanted & set(map(column_key, cells))), sum(not _FIGURE.match(c) for c in cells)),
         )
         if "\ufffd" in "".join(names):
             return DataError(f"{self.name} {NOT_UTF8}")
-        missing = [column for column in self.wanted if name_key(column) not in map(name_key, names)]
+        missing = [column for column in self.wanted if column_key(column) not in map(column_key, names)]
         if _mostly_figures(names):
             return DataError(
                 f"{self.name} has no header. Add a first line that names the columns, with {quoted(missing)}."

@@ -7,12 +7,12 @@ import numpy as np
 
 from ffruntime.data import labels
 from ffruntime.data.csv.arrays import Table
-from ffruntime.data.csv.cells import Ambiguous, codes_in, is_missing, readings
+from ffruntime.data.csv.cells import Ambiguous, is_missing, readings
+from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.csv.spellings import distinct_names
 from ffruntime.errors import DataError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import category_index, name_key, quoted
-from ffruntime.inputs.schema import is_code
 
 _CLASS_NAME = re.compile(r"(.*[\W_])?(label|class|category|activity|gesture|digit)([\W_]?id)?")
 
@@ -74,15 +74,15 @@ def numbers_in(table: Table, name: str) -> np.ndarray:
 
 
 def _values(table: Table, name: str) -> np.ndarray:
-    text, schema = table.texts[name], table.columns.schema
-    table.numbers.settle([text.cells])
-    values, codes = np.full(len(text.cells), np.nan), codes_in(schema, name)
+    text, ranges = table.texts[name], Ranges(table.columns.schema)
+    table.numbers.settle([text.cells], [ranges[name].fits])
+    values = np.full(len(text.cells), np.nan)
     for index, cell in enumerate(text.cells):
         try:
-            value = table.numbers.read(cell)
+            values[index] = ranges[name].read(cell, table.numbers)
         except Ambiguous as error:
             raise DataError(f"{table.place(int(np.argmax(text.codes == index)))}: {name!r} {error}.") from None
         except ValueError:
             continue
-        values[index] = np.nan if codes and is_code(value, codes) else value
+    ranges.warn()
     return values

@@ -90,8 +90,11 @@ def with_lost_rows(table: Table) -> Table:
     return replace(filled, problems=[*table.problems, f"{table.place(after[0])}: rows are missing before it"])
 
 
-def bridged(table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """The values with each short dropout filled by the last reading, and which rows are whole then."""
+def bridged(table: Table, to_end: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The values with each short dropout filled by the last reading, and which rows are whole then.
+
+    What follows the last reading may be a footer, so it makes no sample to learn from, and is filled only `to_end`.
+    """
     values = table.values
     whole = np.ones(len(values), bool)
     if not table.problems:
@@ -99,7 +102,7 @@ def bridged(table: Table) -> tuple[np.ndarray, np.ndarray]:
     rows, firsts = np.arange(len(values)), breaks(table)
     for column in values.T:
         last = np.maximum.accumulate(np.where(np.isnan(column) & ~firsts, 0, rows))
-        column[:] = np.where((rows - last <= LONGEST_BRIDGE) & (rows <= last[-1]), column[last], np.nan)
+        column[:] = np.where((rows - last <= LONGEST_BRIDGE) & (to_end | (rows <= last[-1])), column[last], np.nan)
         whole &= ~np.isnan(column)
     message = "%s. Up to %d such rows in a row repeat the last reading, and windows with more are left out."
     log.warning(message, table.problems[0], LONGEST_BRIDGE)
