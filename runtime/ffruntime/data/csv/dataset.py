@@ -148,7 +148,7 @@ def preprocessing_of(table: Table, window: int, measured: Sequence[str] = ()) ->
     """With no `window`, a sample is one row. `measured` are the targets that are numbers."""
     columns = table.columns
     numbers = [*zip(columns.numbers, table.values.T), *((name, targets.numbers_in(table, name)) for name in measured)]
-    ranges = tuple((name, float(np.nanmin(column)), float(np.nanmax(column))) for name, column in numbers)
+    ranges = [(name, float(np.nanmin(column)), float(np.nanmax(column))) for name, column in numbers]
     categories = tuple((name, distinct_names(name, table.counts_in(name))[0]) for name in columns.texts)
     features = len(columns.numbers) + sum(len(values) for _, values in categories)
     limits.check(features, limits.COLUMNS, "inputs, counting each text value as one", "Choose columns with --input.")
@@ -160,7 +160,7 @@ def preprocessing_of(table: Table, window: int, measured: Sequence[str] = ()) ->
         rate=windows.sample_rate(table),
         categories=categories,
         label_column=next(iter(columns.targets), None),
-        schema=replace(columns.schema, ranges=ranges),
+        schema=replace(columns.schema, ranges=tuple(sorted(ranges))),
     )
 
 
