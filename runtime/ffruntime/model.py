@@ -1,7 +1,6 @@
 """A bundle, ready to predict."""
 
 from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
 
@@ -17,6 +16,7 @@ from ffruntime.inputs.preprocess import check_color
 
 if TYPE_CHECKING:
     from ffruntime.bundle.store import Update
+    from ffruntime.data import Samples
 
 FEWEST_THREADED_MACS = 4_000_000  # below this, threads spend longer waiting for Python's lock than they save
 
@@ -67,15 +67,19 @@ class Model:
         """For samples that `ffruntime.data` has read, which are RGB whatever the camera's color order."""
         return self._answer_all(x, "rgb")
 
-    def finetune(self, frames: Any, labels: Any = None, **options: Any) -> "Update":
+    def finetune(self, frames: Any, labels: Any = None, groups: Any = None, **options: Any) -> "Update":
         """Learn from raw samples, with or without labels, and predict with the result if it is kept.
 
+        `groups` names each sample's scene or recording, where near-duplicates would not show it.
         The options are those of `ffrun finetune`: level, layers, memory (in bytes), dry_run and force.
         """
         from ffruntime.data import samples_from
+        from ffruntime.data.groups import named
         from ffruntime.learn.update import Options, finetune
 
-        read = partial(samples_from, frames, labels, self.preprocessing, self.task, self.color)
+        def read() -> "Samples":
+            return named(samples_from(frames, labels, self.preprocessing, self.task, self.color), groups)
+
         update = finetune(self.state, read, Options(**options), self.engine)
         self.reload()
         return update

@@ -20,7 +20,6 @@ from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.network import INPUT, Exit, Mode
 from ffruntime.graph.quantize import quantize
 from ffruntime.graph.reference import execute
-from ffruntime.learn.checks import guards
 
 pytest_plugins = ["c_fixtures"]
 
@@ -58,7 +57,7 @@ def test_stats_does_as_well_as_in_python(plain, digits, reader, tmp_path, shift)
     wanted = 100 * np.mean([linux.predict(sample).index for sample in x[400:]] != y[400:])
     with plain.build(reader) as host:
         host.init("stats")
-        assert host.error(x[400:], y[400:]) > wanted + 3
+        assert host.error(x[400:], y[400:]) > wanted + 2
         assert host.learn_stats(np.concatenate([x[:400]] * host.defines["STATS_STAGES"])) == "OK"
         assert host.error(x[400:], y[400:]) < wanted + 1.5
 
@@ -74,6 +73,26 @@ def test_stats_keeps_the_model_if_the_samples_are_of_one_class_or_all_alike(plai
         host.learn_readout(x[:9], y[:9])
         learned = scores(host, x)
         assert (host.learn_stats(x), scores(host, x)) == ("NOT_FRESH", learned)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_stats_counts_scenes_and_not_frames(plain, digits, reader, shuffled):
+    _, x, y = digits
+    random, dim = np.random.default_rng(0), x // 4 + 60
+
+    def filmed(scenes, frames):
+        rows = np.arange(len(scenes)).repeat(frames)
+        rows = random.permutation(rows) if shuffled else rows
+        return scenes[rows] + random.integers(0, 3, scenes[rows].shape, np.uint8)
+
+    with plain.build(reader) as host:
+        for start in 0, 20, 40:
+            host.init("stats")
+            assert host.learn_stats(filmed(x[start : start + 20], 30)) == "REJECTED"
+        assert host.learn_stats(filmed(dim[:3], 200)) == "REJECTED"
+        before = host.error(dim[400:], y[400:])
+        assert host.learn_stats(filmed(dim[:300], 4)) == "OK"
+        assert host.error(dim[400:], y[400:]) < before - 3
 
 
 @pytest.mark.parametrize("rule", ["energy", "group", "hinton", "mfan"])
@@ -148,8 +167,8 @@ def with_frozen(network, frozen):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_blocks_adapt_learn_and_save(plain, monkeypatch, seed):
-    monkeypatch.setattr(guards, "CONFIDENCE_DROP", 1.0)  # these readouts are surest on dim frames, and wrong
+def test_blocks_adapt_learn_and_save(plain, seed):
+    """These readouts are surest on dim frames, and wrong."""
     network, x, y = fitted_blocks(seed, branch=seed % 2)
     dim, renamed = x // 3 + np.uint8([90, 60, 40]), (y + 1) % 4
     with plain.build(network) as host:
@@ -233,7 +252,7 @@ def test_foreign_damaged_and_oversized_states_are_ignored(plain, digits, reader)
         assert first.save() == "UNSUPPORTED"
         first.init("stats")
         assert first.load() == "NO_STATE"
-        first.learn_stats(x[:100])
+        assert first.learn_stats(x // 4 + 60) == "OK"
         older = scores(first, x)
         first.save()
         first.init("readout")
@@ -272,7 +291,7 @@ def test_a_model_that_has_learned_takes_no_early_exit(plain, digits, reader, lev
     with plain.build(replace(reader, modes=reader.modes | {"early-exit": eager})) as host:
         host.init("readout")
         assert host.predict(x[0], "early-exit").layer == 1
-        host.learn_stats(x) if level == "stats" else host.learn_readout(x[:9], y[:9])
+        host.learn_stats(x // 4 + 60) if level == "stats" else host.learn_readout(x[:9], y[:9])
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
         assert host.predict(x[0], "early-exit").scores.tobytes() == host.predict(x[0]).scores.tobytes()
 

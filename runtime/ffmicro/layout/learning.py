@@ -14,12 +14,15 @@ from ffruntime.graph.calibrate import normalised
 from ffruntime.graph.network import INPUT, ONE_PASS, Network
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.linear import Linear
-from ffruntime.learn.checks import guards
+from ffruntime.learn.checks.class_fit import LEAST_STRENGTH, most_telling
 from ffruntime.learn.levels import stats
 from ffruntime.learn.levels.descent import readouts_of
 from ffruntime.learn.memory import READOUT, STATS
+from ffruntime.learn.samples import FEWEST_GROUPS
 
-HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES, MOMENTS_BYTES = 32, 36, 12, 8
+HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES = 32, 36, 12
+MEASURED_CHANNEL_BYTES, COMPARISON_BYTES = 32, 40  # of scratch, in learn/stats.c
+LEAST_DECISIVENESS = 0.9  # of that in training: the mean confidence, less the chance that two answers are the same
 # Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.
 TRANSFORMED_BYTES, WIDEST_COVARIANCE = 6144, 32
 
@@ -71,7 +74,6 @@ class Learning:
             }
             for op, number in self.readouts.items()
         ]
-        guess, usual = 1 / self.network.task.outputs, self.network.modes[ONE_PASS].confidence or 0.0
         return {
             "network": "&network",
             "program": "learning_pass",
@@ -80,10 +82,24 @@ class Learning:
             "stages": translator.define("stages", "ffm_stage", stages),
             "readouts": translator.define("readouts", "ffm_readout", readouts),
             "largest_gain": stats.LARGEST_GAIN,
-            "tolerated_fall": guards.CONFIDENCE_DROP,
-            "least_confidence": guess + guards.LEAST_CONFIDENCE * (usual - guess),
+            **(self._check(translator, steps) if self.convs else {}),
             "target_gain": translator.define("target_gain", "float", arrays.get("target.gain", ())),
             "target_offset": translator.define("target_offset", "float", arrays.get("target.offset", ())),
+        }
+
+    def _check(self, translator: Translator, steps: dict[Any, Step]) -> dict[str, Any]:
+        """The fields by which a round of `stats` is judged."""
+        op = most_telling(self.network, self.convs)
+        so_far = self.convs[: self.convs.index(op) + 1]
+        means = op.array(self.network.statistics, "by_class")[:, 0]
+        centres = np.rint(127 * means / (np.abs(means).max() + 1e-12)).astype(np.int8)
+        share, confidence = self.network.statistics["class.share"], self.network.modes[ONE_PASS].confidence or 1.0
+        return {
+            "judged_stage": len(so_far) + sum(each in self.covariances for each in so_far) - 1,
+            "centres": translator.array(steps[op], "centres", centres),
+            "least_strength": LEAST_STRENGTH * float(share @ (means * centres).sum(axis=1)),
+            "least_decisiveness": LEAST_DECISIVENESS * (confidence - float(share @ share)),
+            "fewest_scenes": float(FEWEST_GROUPS),
         }
 
     def _stages(self, translator: Translator, step: Step, op: Conv) -> list[list[str]]:
@@ -143,7 +159,8 @@ class Learning:
 
     def _scratch_bytes(self) -> int:
         """For the hungriest stage of `stats`."""
-        moments = [MOMENTS_BYTES * len(self._weight(op)) for op in self.convs]
+        shared = COMPARISON_BYTES + WORD * self.network.task.outputs
+        moments = [shared + MEASURED_CHANNEL_BYTES * len(self._weight(op)) for op in self.convs]
         matrices = [WORD * (3 * m.size + 5 * len(m) + self._weight(op)[0].size) for op, m in self.covariances.items()]
         return max(moments + matrices, default=0)
 

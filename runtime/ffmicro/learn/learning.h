@@ -8,12 +8,14 @@ typedef struct {
     float mean, variance;
 } ffm_moments;
 
-/* Progress that is not saved. */
+/* Progress that is not saved. A forecaster's saved state depends on its size. */
 typedef struct {
     int32_t samples, seen;  /* in this round of `stats` */
     int32_t count;          /* of the values that this stage has measured */
-    float confidence[2];    /* the mean, before the round's changes and after them */
-    int32_t answer, varied; /* the latest class that the changed model gave, and whether it has given another */
+    float scenes;           /* the fewest independent samples that a stage has had */
+    float contrast;         /* the mean square of the logs of the first convolution's gains */
+    float strength;         /* the sum over the last stage, of how far each sample goes towards its class's mean */
+    int32_t returns;        /* how often a stage's first scene has come back */
     int32_t label, repeats; /* of the latest labelled samples */
 } ffm_tally;
 
@@ -48,8 +50,10 @@ typedef struct {
     int32_t stage_count, readout_count;
     const ffm_stage *stages;
     const ffm_readout *readouts;
-    float largest_gain;                       /* by which `stats` may scale a channel */
-    float tolerated_fall, least_confidence;   /* in the mean confidence, for a round of `stats` to be kept */
+    float largest_gain; /* by which `stats` may scale a channel */
+    int32_t judged_stage;  /* whose convolution the last stage looks at */
+    const int8_t *centres; /* [classes][channels]: each class's mean there, in deviations times some factor */
+    float least_strength, least_decisiveness, fewest_scenes; /* for a round of `stats` to be kept */
     const float *target_gain, *target_offset; /* a regressor's units */
 } ffm_learning;
 

@@ -1,13 +1,38 @@
 /* The level `stats`: without labels, make each layer see on new data the statistics that it saw in training.
  *
  * A chip cannot replay samples, so a round is cut into equal stages. Each measures one thing, behind the layers that
- * are already put right, and then corrects it. A last stage checks the outcome.
+ * are already put right, and then corrects it. A last stage compares the outcome with the export, on new samples.
  *
  * A round starts from the export. So there is nothing to back up, and the room for the readouts serves as scratch. */
 #include "learning.h"
 
 #define FEWEST_PER_STAGE 4
 #define LARGEST_BIAS 536870912.0f
+#define Z_SCORE 3.0f /* standard errors by which a gain must stand out */
+#define SAME_SCENE 0.06f /* a squared distance, as a share of the variance between samples */
+#define FAR 0.4f     /* the squared log of a change in contrast that no choice of scenes explains */
+
+/* A value per sample: their mean, and the sums of their squared gaps from it and from the value before. */
+typedef struct {
+    float mean, squares, steps, latest;
+} series;
+
+typedef struct {
+    ffm_moments all; /* over every place */
+    float sum;       /* over the places of this sample */
+    float first;     /* the mean of the stage's first sample */
+    series means;
+} channel;
+
+/* The last stage's scratch: by how much the adapted model beats the export; then a channel each; then how
+ * often each class was the answer. */
+typedef struct {
+    series likeness, confidence;
+    float sureness, pairs; /* the sum of the confidences, and the pairs of samples with one answer */
+    struct {
+        float sum, mean, centre;
+    } channels[];
+} comparison;
 
 typedef struct {
     ffm_watch watch;
@@ -21,17 +46,33 @@ static void on_input(const ffm_watch *watch, const void *input) {
     ffm_measure_covariance(self->stage, input, self->scratch, &self->tally->count);
 }
 
+static void append(series *to, float value, float count) {
+    const float gap = value - to->mean, step = count > 1.0f ? value - to->latest : 0.0f;
+    to->mean += gap / count;
+    to->squares += gap * (value - to->mean);
+    to->steps += step * step;
+    to->latest = value;
+}
+
 /* Welford's update, which keeps its precision where the mean dwarfs the spread. */
 static void on_sums(const ffm_watch *watch, const int32_t *sums) {
     const observer *self = (const observer *)watch;
     const float share = 1.0f / (float)++self->tally->count;
-    ffm_moments *seen = self->scratch;
+    channel *seen = self->scratch;
     for (int32_t c = 0; c < watch->op->output.channels; c++, seen++) {
-        const float gap = (float)sums[c] - seen->mean;
-        seen->mean += share * gap;
-        seen->variance += share * ((1.0f - share) * gap * gap - seen->variance);
+        const float gap = (float)sums[c] - seen->all.mean;
+        seen->all.mean += share * gap;
+        seen->all.variance += share * ((1.0f - share) * gap * gap - seen->all.variance);
+        seen->sum += (float)sums[c];
     }
 }
+
+static void on_last_sums(const ffm_watch *watch, const int32_t *sums) {
+    comparison *both = ((const observer *)watch)->scratch;
+    for (int32_t c = 0; c < watch->op->output.channels; c++) both->channels[c].sum += (float)sums[c];
+}
+
+static float places_of(const ffm_conv_op *op) { return (float)(op->output.height * op->output.width); }
 
 /* A channel whose output is `gain * (sum + bias)` times the exported one's multiplier. */
 static ffm_channel rescaled(ffm_channel exported, float gain, float bias) {
@@ -39,6 +80,12 @@ static ffm_channel rescaled(ffm_channel exported, float gain, float bias) {
     int32_t shift = exported.shift;
     for (; multiplier >= 2147483648.0f; shift--) multiplier *= 0.5f;
     return (ffm_channel){ffm_round(ffm_clamp(bias, -LARGEST_BIAS, LARGEST_BIAS)), (int32_t)multiplier, shift};
+}
+
+static float gain_of(ffm_channel now, ffm_channel exported) {
+    float gain = ((float)now.multiplier + 1.0f) / ((float)exported.multiplier + 1.0f);
+    for (int32_t shift = now.shift; shift < exported.shift; shift++) gain *= 2.0f;
+    return gain;
 }
 
 static void match_covariance(const ffm_stage *stage, float *scratch, int8_t *weights, ffm_channel *channels) {
@@ -50,38 +97,161 @@ static void match_covariance(const ffm_stage *stage, float *scratch, int8_t *wei
     }
 }
 
-static void match_channels(const ffm_stage *stage, const ffm_moments *seen, float most, ffm_channel *channels) {
-    for (int32_t c = 0; c < stage->op->output.channels; c++) {
-        const ffm_moments trained = stage->moments[c];
-        const float gain = ffm_clamp(sqrtf((trained.variance + 1.0f) / (seen[c].variance + 1.0f)), 1.0f / most, most);
-        channels[c] = rescaled(stage->op->channels[c], gain, trained.mean / gain - seen[c].mean);
+/* How a channel runs so far, and what it would take to give it the moments of training. */
+typedef struct {
+    float gain, mean, wanted_gain;
+} standing;
+
+static standing standing_of(const observer *stage, const ffm_channel *learned, int32_t c, float most) {
+    const ffm_moments seen = ((const channel *)stage->scratch)[c].all;
+    const ffm_channel exported = stage->stage->op->channels[c], now = learned[c].shift ? learned[c] : exported;
+    const float gain = gain_of(now, exported);
+    const float wanted = sqrtf((stage->stage->moments[c].variance + 1.0f) / (seen.variance + 1.0f));
+    return (standing){gain, gain * (seen.mean + (float)now.bias), ffm_clamp(wanted, 1.0f / most, most)};
+}
+
+/* Go only as far as the gap exceeds sampling noise, as the James-Stein estimator does.
+ *
+ * Frames of one scene hardly differ from the one before. So the steps between samples, against their spread, tell how
+ * many scenes there were. If the scenes take turns, it shows in how often the first one returns. */
+static void match_channels(const ffm_learning *learning, const observer *stage, float samples, ffm_channel *channels) {
+    const ffm_conv_op *op = stage->stage->op;
+    const ffm_moments *trained = stage->stage->moments;
+    const channel *seen = stage->scratch;
+    ffm_tally *tally = stage->tally;
+    float spread = 1e-12f, steps = 0.0f, offsets = 1e-12f, logs = 0.0f;
+    for (int32_t c = 0; c < op->output.channels; c++) {
+        const standing now = standing_of(stage, channels, c, learning->largest_gain);
+        const float variance = seen[c].all.variance + 1.0f, offset = (now.mean - trained[c].mean) / now.gain;
+        spread += seen[c].means.squares / samples / variance;
+        steps += seen[c].means.steps / variance;
+        offsets += offset * offset / variance;
+        logs += now.wanted_gain / now.gain + now.gain / now.wanted_gain - 2.0f; /* nearly the squared log */
+    }
+    if (op == learning->stages->op) {
+        tally->scenes = samples / ffm_clamp((float)tally->returns, 1.0f, samples);
+        tally->contrast = logs / (float)op->output.channels;
+    }
+    tally->scenes = ffm_clamp(0.5f * steps / spread, 1.0f, tally->scenes);
+    const float noise = 2.0f * spread / tally->scenes; /* the deviations stray about as much as the means */
+    const float share = ffm_clamp(1.0f - noise / (offsets + logs), 0.0f, 1.0f);
+    for (int32_t c = 0; c < op->output.channels; c++) {
+        const standing now = standing_of(stage, channels, c, learning->largest_gain);
+        const float gain = now.gain + share * (now.wanted_gain - now.gain);
+        const float mean = now.mean + share * (trained[c].mean - now.mean);
+        channels[c] = rescaled(op->channels[c], gain, mean / gain - seen[c].all.mean);
     }
 }
 
-static void finish_stage(const ffm_learning *learning, ffm_model *model, const observer *seen) {
-    const ffm_stage *stage = seen->stage;
-    ffm_channel *channels = (void *)(model->state + stage->op->learned);
-    if (stage->covariance) {
-        match_covariance(stage, seen->scratch, (int8_t *)model->state + stage->op->learned_weights, channels);
-    } else {
-        match_channels(stage, seen->scratch, learning->largest_gain, channels);
+static ffm_channel *learned_channels(const ffm_model *model, const ffm_conv_op *op) {
+    return (void *)(model->state + op->learned);
+}
+
+static void end_sample(const observer *stage, float count) {
+    const ffm_conv_op *op = stage->stage->op;
+    channel *seen = stage->scratch;
+    float distance = 0.0f, spread = 0.0f;
+    for (int32_t c = 0; c < op->output.channels; c++, seen++) {
+        const float mean = seen->sum / places_of(op), variance = seen->all.variance + 1.0f;
+        append(&seen->means, mean, count);
+        if (count < 2.0f) seen->first = mean;
+        distance += (mean - seen->first) * (mean - seen->first) / variance;
+        spread += seen->means.squares / count / variance;
+        seen->sum = 0.0f;
     }
+    stage->tally->returns += distance < SAME_SCENE * spread;
+}
+
+static void clear_scratch(const ffm_model *model, const observer *seen) {
     seen->tally->count = 0;
     for (uint8_t *at = seen->scratch; at < model->work + model->network->arena_bytes[FFM_STATS]; at++) *at = 0;
 }
 
-/* Mean confidence falls when the samples were of too few classes, and stays low when the change is too great.
- * The two means are of different samples, so a fall must also exceed their standard error. */
-static int is_sound(const ffm_learning *learning, const ffm_tally *tally, int32_t samples) {
-    const float before = tally->confidence[0], after = tally->confidence[1];
-    if (!tally->varied) return 0; /* as from a covered or still sensor */
-    const float spread = ffm_clamp(before * (1.0f - before) + after * (1.0f - after), 0.0f, 1.0f);
-    const float chance = 0.5f * sqrtf(spread / (float)samples), rise = ffm_clamp(after - before, 0.0f, 1.0f);
-    return before - after <= learning->tolerated_fall + chance && after + rise + chance >= learning->least_confidence;
+/* Measure the `count`th sample of a stage, and correct the convolution after the last. */
+static ffm_status measure(const ffm_learning *learning, ffm_model *model, const void *input, observer *seen,
+                          int32_t count, int32_t length) {
+    const ffm_stage *stage = seen->stage;
+    const ffm_conv_op *op = stage->op;
+    ffm_result result;
+    seen->watch = stage->covariance ? (ffm_watch){op, on_input, NULL} : (ffm_watch){op, NULL, on_sums};
+    const ffm_status status = ffm_run(learning->program, model, input, &result);
+    if (status != FFM_OK) return status;
+    if (stage->moments) end_sample(seen, (float)count);
+    if (count < length) return FFM_OK;
+    ffm_channel *channels = learned_channels(model, op);
+    if (stage->covariance) {
+        match_covariance(stage, seen->scratch, (int8_t *)model->state + op->learned_weights, channels);
+    } else {
+        match_channels(learning, seen, (float)length, channels);
+    }
+    clear_scratch(model, seen);
+    return FFM_OK;
+}
+
+/* The cosine between the sample that has just run and its class's mean. With a `count`, it adds to the strength too. */
+static float likeness(const ffm_learning *learning, const observer *seen, const ffm_channel *channels, int32_t label,
+                      float count) {
+    const ffm_conv_op *op = seen->stage->op;
+    comparison *both = seen->scratch;
+    float product = 0.0f, own_square = 1e-6f, centre_square = 1e-6f;
+    for (int32_t c = 0; c < op->output.channels; c++) {
+        const ffm_moments trained = seen->stage->moments[c];
+        const float gain = gain_of(channels[c], op->channels[c]);
+        const float value = gain * (both->channels[c].sum / places_of(op) + (float)channels[c].bias);
+        const float own = (value - trained.mean) / sqrtf(trained.variance + 1.0f);
+        const float centre = learning->centres[label * op->output.channels + c];
+        product += own * centre, own_square += own * own, centre_square += centre * centre;
+        both->channels[c].sum = 0.0f;
+        if (count < 1.0f) continue;
+        /* Around the samples' own mean, so that a covered or still sensor has no strength. */
+        const float gap = own - both->channels[c].mean;
+        both->channels[c].mean += gap / count;
+        both->channels[c].centre += (centre - both->channels[c].centre) / count;
+        seen->tally->strength += gap * (centre - both->channels[c].centre);
+    }
+    return product / sqrtf(own_square * centre_square);
+}
+
+/* Run the `count`th sample of the last stage as exported, which a model without a state does, and then as adapted. */
+static ffm_status compare(const ffm_learning *learning, ffm_model *model, const void *input, observer *seen,
+                          int32_t count) {
+    const ffm_conv_op *op = seen->stage->op;
+    comparison *both = seen->scratch;
+    ffm_model exported = *model;
+    ffm_result was, now;
+    exported.state = NULL, exported.level = FFM_INFERENCE;
+    seen->watch = (ffm_watch){op, NULL, on_last_sums};
+    ffm_status status = ffm_run(learning->program, &exported, input, &was);
+    if (status != FFM_OK) return status;
+    const float before = likeness(learning, seen, op->channels, was.index, 0.0f);
+    if ((status = ffm_run(learning->program, model, input, &now)) != FFM_OK) return status;
+    const float after = likeness(learning, seen, learned_channels(model, op), now.index, (float)count);
+    float *answers = (void *)(both->channels + op->output.channels);
+    both->pairs += 2.0f * answers[now.index]++ + 1.0f;
+    both->sureness += now.confidence;
+    append(&both->likeness, after - before, (float)count);
+    append(&both->confidence, now.confidence - was.confidence, (float)count);
+    return FFM_OK;
+}
+
+static int rises(const series *gains, float samples, float scenes) {
+    return gains->mean > Z_SCORE * sqrtf(gains->squares / samples / scenes);
+}
+
+/* The classes must stand out nearly as in training: in a convolution's channels, or as answers that are both sure and
+ * varied. And the samples must fit them better than before, unless the sensor is so far off that the export's fit means
+ * nothing: it may take every sample for one class, and be sure. */
+static int is_sound(const ffm_learning *learning, const observer *seen, float samples) {
+    const ffm_tally *tally = seen->tally;
+    const comparison *both = seen->scratch;
+    const int stand_out = tally->strength >= learning->least_strength * samples ||
+                          both->sureness - both->pairs / samples >= learning->least_decisiveness * samples;
+    if (tally->scenes < learning->fewest_scenes || !stand_out) return 0;
+    return tally->contrast > FAR || rises(&both->likeness, samples, tally->scenes) ||
+           rises(&both->confidence, samples, tally->scenes);
 }
 
 ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const void *input, int32_t samples) {
-    ffm_result result;
     ffm_status status = ffm_can_learn(learning->network, model, FFM_STATS);
     if (status != FFM_OK) return status;
     if (!learning->stage_count) return FFM_UNSUPPORTED; /* every convolution is frozen */
@@ -90,31 +260,20 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     if (length < FEWEST_PER_STAGE || (tally->seen && samples != tally->samples)) return FFM_BAD_ARGUMENT;
     if (ffm_has_learned(model)) return FFM_NOT_FRESH;
 
-    const int32_t index = tally->seen / length;
-    observer seen = {{NULL, NULL, NULL}, NULL, tally, model->state + model->network->state_bytes[FFM_STATS]};
-    if (index < last) {
-        seen.stage = &learning->stages[index];
-        seen.watch = seen.stage->covariance ? (ffm_watch){seen.stage->op, on_input, NULL}
-                                            : (ffm_watch){seen.stage->op, NULL, on_sums};
-    }
+    const int32_t index = ffm_clip(tally->seen / length, 0, last), count = tally->seen - index * length + 1;
+    void *scratch = model->state + model->network->state_bytes[FFM_STATS];
+    observer seen = {{NULL, NULL, NULL}, &learning->stages[index < last ? index : learning->judged_stage], tally, scratch};
     model->watch = &seen.watch;
-    status = ffm_run(learning->program, model, input, &result);
+    status = index < last ? measure(learning, model, input, &seen, count, length)
+                          : compare(learning, model, input, &seen, count);
     model->watch = NULL;
     if (status != FFM_OK) return status;
-
     tally->samples = samples;
-    tally->seen++;
-    if (index == 0) tally->confidence[0] += result.confidence / (float)length;
-    if (index >= last) {
-        tally->confidence[1] += result.confidence / (float)(samples - last * length);
-        tally->varied |= tally->count++ && result.index != tally->answer;
-        tally->answer = result.index;
-    }
-    if (index < last && tally->seen % length == 0) finish_stage(learning, model, &seen);
-    if (tally->seen < samples) return FFM_PENDING;
+    if (++tally->seen < samples) return FFM_PENDING;
 
     tally->seen = 0;
-    ffm_header_of(model)->adapted = (uint32_t)is_sound(learning, tally, length);
+    ffm_header_of(model)->adapted = (uint32_t)is_sound(learning, &seen, (float)count);
+    clear_scratch(model, &seen); /* the readouts start there */
     if (ffm_has_learned(model)) return FFM_OK;
     ffm_forget(model);
     return FFM_REJECTED;

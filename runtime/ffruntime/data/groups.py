@@ -4,16 +4,19 @@ Near-duplicates are a cluster that is tight, and that stands apart from all othe
 dense cloud of samples that are merely alike, such as handwritten ones, from being joined link by link.
 """
 
+import math
 from collections.abc import Iterator
-from typing import Any, Optional
+from dataclasses import replace
+from typing import Any, NamedTuple, Optional
 
 import numpy as np
 
 from ffruntime.data.disk_array import chunks
 from ffruntime.data.samples import Samples
+from ffruntime.errors import DataError
 
 TIGHT = 0.55  # no link within a cluster is longer than this share of the usual distance between samples,
-APART = 1.25  # and every other sample is this many times as far away as its longest link
+APART = 1.25  # and every other sample is this many times as far away as its longest link, and further than its spread
 # A thumbnail's side. An image's is coarse, to forgive a shake. Two takes of a word differ only in their detail.
 IMAGE_CELLS, SOUND_CELLS = 8, 32
 MOST_VALUES = 128  # of a thumbnail; more are projected at random
@@ -31,7 +34,8 @@ def find_groups(samples: Samples, kind: str, stretch: Optional[int] = None) -> n
     _, height, width, _ = samples.x.shape
     links = [] if samples.groups is None else [_equal(samples.groups)]
     if height > 1:
-        links.append(_near_duplicates(_thumbnails(samples.x, SOUND_CELLS if kind == "sound" else IMAGE_CELLS)))
+        points = _thumbnails(samples.x, SOUND_CELLS if kind == "sound" else IMAGE_CELLS)
+        links += [_clusters(points), _shots(points)]
     elif width > 2 * SHARED_STEPS or samples.spans is not None:
         recordings, starts = _overlaps(samples.x) if samples.spans is None else _runs(samples.spans)
         links.append(_equal(recordings + len(samples) * (starts // (stretch * width) if stretch else 0)))
@@ -40,6 +44,17 @@ def find_groups(samples: Samples, kind: str, stretch: Optional[int] = None) -> n
         for pair in zip(first.tolist(), second.tolist()):
             sets.join(*pair)
     return np.unique([sets.find(row) for row in range(len(samples))], return_inverse=True)[1]
+
+
+def named(samples: Samples, names: Any) -> Samples:
+    """The samples with the groups that a caller has named, if any."""
+    if names is None:
+        return samples
+    if np.shape(names) != (len(samples),):
+        raise DataError(
+            f"There are {len(samples)} samples, but `groups` has the shape {np.shape(names)}. Name one each."
+        )
+    return replace(samples, groups=np.unique(np.asarray(names).astype(str), return_inverse=True)[1])
 
 
 class _Sets:
@@ -91,28 +106,59 @@ def _pooling(side: int, most: int) -> np.ndarray:
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _near_duplicates(points: np.ndarray) -> Links:
+def _clusters(points: np.ndarray) -> Links:
     """Single linkage: clusters grow by the shortest link first, and one is kept if the next link is a long way off."""
-    count, limit = len(points), TIGHT * np.sqrt(2 * points.var(axis=0).sum())
+    count, usual = len(points), _usual_distance(points)
     first, second, lengths = (np.concatenate(parts) for parts in zip(*_spanning_trees(points)))
     order = np.argsort(lengths)
-    order = order[lengths[order] <= APART * limit]
-    sets, longest, kept = _Sets(count), [0.0] * count, list[tuple[int, int]]()
-    pending: dict[int, list[tuple[int, int]]] = {}  # by cluster, the links that are not yet known to be kept
+    order = order[lengths[order] <= APART * TIGHT * usual]
+    sets, kept = _Sets(count), list[tuple[int, int]]()
+    growing: dict[int, _Cluster] = {}
+
+    def close(row: int, next_length: float) -> _Cluster:
+        cluster = growing.pop(row, None) or _Cluster(1, points[row], 0.0, [])
+        if cluster.links and max(APART * cluster.longest, cluster.spread) <= next_length:
+            kept.extend(cluster.links)
+            cluster.links.clear()
+        return cluster
+
     for a, b, length in zip(first[order].tolist(), second[order].tolist(), lengths[order].tolist()):
         a, b = sets.find(a), sets.find(b)
-        if a == b:
-            continue
-        for cluster in a, b:
-            if APART * longest[cluster] <= length and longest[cluster] <= limit:
-                kept += pending.pop(cluster, ())
-        fewer, more = sorted((pending.pop(a, []), pending.pop(b, [])), key=len)
-        more += [*fewer, (a, b)]
-        cluster = sets.join(a, b)
-        pending[cluster], longest[cluster] = more, length
-    kept += [link for cluster, links in pending.items() if longest[cluster] <= limit for link in links]
+        if a != b:
+            small, large = sorted((close(a, length), close(b, length)), key=lambda cluster: cluster.size)
+            large.links.extend([*small.links, (a, b)])
+            growing[sets.join(a, b)] = _Cluster(small.size + large.size, small.total + large.total, length, large.links)
+    for row in list(growing):
+        close(row, APART * TIGHT * usual)
     pairs = np.array(kept, int).reshape(-1, 2)
     return pairs[:, 0], pairs[:, 1]
+
+
+class _Cluster(NamedTuple):
+    size: int
+    total: np.ndarray  # of its points
+    longest: float  # of its links
+    links: list[tuple[int, int]]  # that are not yet kept
+
+    @property
+    def spread(self) -> float:
+        """The root mean square distance between two of its points."""
+        return math.sqrt(max(2 * (self.size - float(self.total @ self.total) / self.size) / (self.size - 1), 0))
+
+
+def _shots(points: np.ndarray) -> Links:
+    """A moving camera leaves no tight cluster. Each frame joins the one before it, until the view is another."""
+    usual, rows, anchor = _usual_distance(points), list[int](), 0
+    steps = np.sqrt(np.maximum(2 - 2 * np.einsum("nv,nv->n", points[1:], points[:-1]), 0))
+    for row in (np.flatnonzero(steps < TIGHT / 2 * usual) + 1).tolist():
+        anchor = anchor if rows and rows[-1] == row - 1 else row - 1
+        if np.linalg.norm(points[row] - points[anchor]) < usual:
+            rows.append(row)
+    return np.array(rows, int) - 1, np.array(rows, int)
+
+
+def _usual_distance(points: np.ndarray) -> float:
+    return math.sqrt(max(2 - 2 * float(np.square(points.mean(axis=0, dtype=np.float64)).sum()), 0))
 
 
 def _spanning_trees(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

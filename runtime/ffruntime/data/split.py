@@ -10,7 +10,7 @@ from ffruntime.data.groups import find_groups
 from ffruntime.data.samples import Samples
 from ffruntime.errors import DataError, OptionError
 
-TOLERATED_LEAK = 0.1  # independent samples pair up by chance, about half as often as this
+TOLERATED_LEAK = 0.25  # a tenth or so of simple pictures pair up by chance
 
 log = logging.getLogger("ffedge")
 

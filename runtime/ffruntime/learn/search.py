@@ -8,6 +8,7 @@ import numpy as np
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn.activations import ActivationCache
 from ffruntime.learn.checks import guards
+from ffruntime.learn.checks.class_fit import ClassFit
 from ffruntime.learn.checks.domain_shift import DomainShift, has_adapted
 from ffruntime.learn.checks.evaluation import Evaluation, mix_of
 from ffruntime.learn.checks.novelty import Novelty
@@ -17,11 +18,10 @@ from ffruntime.learn.levels.stats import Evidence, match_statistics, record_stat
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
 from ffruntime.learn.options import Options, Scope
 from ffruntime.learn.recalibrate import recalibrated
-from ffruntime.learn.samples import UpdateSamples
+from ffruntime.learn.samples import UpdateSamples, worth
 
 STEP_SCALES, LONG_STEP_SCALE = (1.0, 0.5, 0.25), 3.0
 EXPORT = "export"  # among an update's levels: it began again from the export's weights
-SAMPLES_FOR_COVARIANCE = 4
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,12 @@ class Search:
         self.context, self.export, self.samples, self.options, self.scope = context, export, samples, options, scope
         self.live, self.judged = context.bundle.network, samples.part(context, samples.judged)
         self.tried: dict[str, float] = {}
+        self._fits: dict[Evaluation, ClassFit] = {}
+        self._inputs = ActivationCache.begin(context, self.judged.x)
         before = self._evaluate(self.live)
         self.as_exported = before if self.live is export else self._evaluate(export, (EXPORT,))
-        novelty = Novelty.of(export, ActivationCache.begin(context, self.judged.x), self.as_exported.predicted_mix)
-        self.shift = DomainShift.of(before, novelty)
+        novelty = Novelty.of(export, self._inputs, self.as_exported.predicted_mix, round(worth(self.judged.groups)))
+        self.shift = DomainShift.of(before, novelty, self._fit)
 
     def run(self) -> Outcome:
         shift, force, before = self.shift, self.options.force, self.shift.before
@@ -51,13 +53,19 @@ class Search:
             return Outcome(None, before, self.as_exported)
         if not force and (objection := self._objection_at_sight()):
             return Outcome(objection, before)
-        best, step_scale = self._best_without_gradients(), 1.0
+        matched, step_scale, classifies = self._matched(), 1.0, self.live.task.classifies
         if self.samples.y is None:
-            objection = guards.against_unlabelled(shift, best, self.export)
-        elif force or not (objection := guards.against_labels(best, self.export)):
-            best, step_scale = self._best_with_gradients(best)
-            self.context.progress(1.0)
-            objection = guards.against_labelled(shift, best, self.export)
+            best = self._likeliest(matched)
+            objection = (
+                guards.against_unlabelled(before, best, self._fit(before), self._fit(best)) if classifies else None
+            )
+        else:
+            best, unlearned = self._best_by_labels(matched), self._likeliest(matched)
+            objection = guards.against_labels(unlearned, self._fit(unlearned)) if classifies else None
+            if force or not objection:
+                best, step_scale = self._best_with_gradients(best)
+                self.context.progress(1.0)
+                objection = guards.against_labelled(shift, best, self.export)
         if objection and not force:
             return Outcome(objection, before, best, step_scale, self.tried)
         network = recalibrated(best, self.export, shift.weight_of_labels)
@@ -76,8 +84,8 @@ class Search:
         if self.shift.changed or not self._may_start_again:
             return False
         if before.y is None:
-            return (exported.confidence or 0) > (before.confidence or 0)
-        return exported.gain_over(before, 0.5) > 0
+            return self.live.task.classifies and self._likeliest([before, exported]) is exported
+        return exported.gain_over(before, 0) > 0
 
     def _objection_at_sight(self) -> Optional[str]:
         objection = guards.against_samples(self.shift)
@@ -85,23 +93,31 @@ class Search:
             return objection
         return guards.against_statistics(self.shift, asked=bool(self.options.levels))
 
-    def _best_without_gradients(self) -> Evaluation:
+    def _matched(self) -> list[Evaluation]:
+        """The ways to match statistics; or the model as it is, if there is no call for that."""
         shift, before = self.shift, self.shift.before
         if STATS not in self.scope or not (shift.changed or self.options.force):
-            return before
+            return [before]
         cache, evidence = ActivationCache.begin(self.context, self.judged.x, self.judged.y), self._evidence()
         # Matching covariances is nearly always the better way, but it amplifies noise where a signal is gone for good.
         ways = [evidence, replace(evidence, balance=0)] if evidence.balance and not shift.seen else [evidence]
-        evaluations = [
+        return [
             self._evaluate(match_statistics(start.network, cache, self.scope[STATS], way), (*start.levels, STATS))
             for start in ([before, self.as_exported] if self._may_start_again else [before])
             for way in ways
         ]
-        if before.y is None:
-            return max(evaluations, key=lambda evaluation: evaluation.confidence or 0)
-        best = min(evaluations, key=lambda evaluation: evaluation.losses.mean())
-        self.tried["+".join(best.levels)] = best.error or 0.0
-        return best if self.options.levels or guards.stats_help(shift, best) else before
+
+    def _likeliest(self, evaluations: list[Evaluation]) -> Evaluation:
+        """The best, as far as can be told without labels."""
+        if len(evaluations) == 1 or not self.live.task.classifies:
+            return evaluations[0]
+        return max(evaluations, key=lambda evaluation: self._fit(evaluation).likeness.mean())
+
+    def _best_by_labels(self, matched: list[Evaluation]) -> Evaluation:
+        before, best = self.shift.before, min(matched, key=lambda evaluation: evaluation.losses.mean())
+        if best is not before:
+            self.tried["+".join(best.levels)] = best.error or 0.0
+        return best if self.options.levels or guards.gains(best, before, 0) else before
 
     def _best_with_gradients(self, start: Evaluation) -> tuple[Evaluation, float]:
         assert self.samples.y is not None
@@ -112,15 +128,17 @@ class Search:
             return start, 1.0
         fits, evaluations, gains = CrossValidation(self.context, start.network, self.samples, scope), {}, {}
 
-        least = guards.least_gain(start)
+        least, z_score = guards.least_gain(start), self.shift.z_score
         much = 10 * least
 
         def best_with(recipes: list[Recipe]) -> Recipe:
             for recipe in recipes:
-                evaluations[recipe] = Evaluation(
-                    start.network, fits.held_out(recipe, [ONE_PASS]), start.y, (*start.levels, recipe.level)
+                evaluations[recipe] = replace(
+                    start, outputs=fits.held_out(recipe, [ONE_PASS]), levels=(*start.levels, recipe.level)
                 )
-                gains[recipe] = evaluations[recipe].gain_over(start, self.shift.z_score)
+                # A gain must be proven. Among those that are, the same caution would always pick the smallest step.
+                proven = guards.gains(evaluations[recipe], start, z_score)
+                gains[recipe] = evaluations[recipe].gain_over(start, z_score / 2 if proven else z_score)
             best = max(gains, key=gains.__getitem__)
             deep = max((recipe for recipe in gains if recipe.level == LAYERS), key=gains.__getitem__, default=best)
             # Layers gain more than readouts from the third of the samples that a fold lacks, so they win a near tie.
@@ -143,12 +161,16 @@ class Search:
         return replace(evaluations[best], network=network, outputs=fits.held_out(best, network.modes)), best.step_scale
 
     def _evidence(self) -> Evidence:
-        usual, y, count = self.live.statistics["class.share"], self.judged.y, len(self.judged) + self.shift.seen
+        usual, y = self.live.statistics["class.share"], self.judged.y
         mix = usual if y is None else mix_of(self.live, y)
         balance = float(np.clip((np.minimum(mix, usual).sum() - 0.5) / 0.3, 0, 1))
-        weight = 1.0 if self.options.force and not self.shift.changed else self.shift.weight
-        return Evidence(mix, weight, balance * count / (count + SAMPLES_FOR_COVARIANCE))
+        return Evidence(mix, self.judged.groups, self.shift.weight, balance)
 
     def _evaluate(self, network: Network, levels: tuple[str, ...] = ()) -> Evaluation:
         outputs = self.context.outputs(network, self.judged.x, np.arange(len(self.judged)), network.modes)
-        return Evaluation(network, outputs, self.judged.y, levels)
+        return Evaluation(network, outputs, self.judged.y, self.judged.groups, levels)
+
+    def _fit(self, evaluation: Evaluation) -> ClassFit:
+        if evaluation not in self._fits:
+            self._fits[evaluation] = ClassFit.of(evaluation, self._inputs)
+        return self._fits[evaluation]

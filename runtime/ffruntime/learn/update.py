@@ -43,7 +43,7 @@ def finetune(
                 "Give each class a folder, or put the labels in `y`."
             )
         objection = against_input(samples, bundle.network)
-        if objection and not (options.force and len(samples) >= FOLDS):
+        if objection and not (options.force and samples.group_count >= FOLDS):
             outcome = Outcome(objection)
         else:
             export = state.open(0).network if generation else bundle.network
@@ -84,7 +84,8 @@ def _account(outcome: Outcome, samples: UpdateSamples) -> str:
     damped = f", damped to {outcome.step_scale:.0%}" if outcome.step_scale < 1 else ""
     left_out = f" ({samples.left_out} blank or repeated ones were left out)" if samples.left_out else ""
     kind = "unlabelled" if samples.y is None else "labelled"
-    return f"{'+'.join(outcome.after.levels)}{damped}, on {len(samples):,} {kind} samples{left_out}."
+    groups = f" in {samples.group_count:,} groups" if samples.group_count < len(samples) else ""
+    return f"{'+'.join(outcome.after.levels)}{damped}, on {len(samples):,} {kind} samples{groups}{left_out}."
 
 
 def _changes(old: Network, new: Network, layer: Layer) -> dict[str, float]:

@@ -37,7 +37,11 @@ def cache_of(model, x):
 def test_stats_puts_every_convolution_of_a_block_right(seed, tmp_path):
     exact, ranges, x = float_blocks(seed)
     exact = replace(exact, statistics=calibrate(replace(exact, modes={}), x).statistics)  # as if of one class
-    network, dim, evidence = quantize(exact, ranges), x // 3 + 20, Evidence(np.ones(1), 1, 0)
+    network, dim, evidence = (
+        quantize(exact, ranges),
+        x // 3 + 20,
+        Evidence(np.ones(1), 10_000 + np.arange(10_000), 1, 0),
+    )
     matched = match_statistics(network, cache_of(loaded(network, tmp_path), dim), [1, 2, 3, 4], evidence)
     before, after = (calibrate(dequantize(each), dim).statistics for each in (network, matched))
     for op in (op for layer in network.layers for op in layer.convolutions):

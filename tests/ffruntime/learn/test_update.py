@@ -77,7 +77,9 @@ def test_statistics_undo_a_mixing_of_colours(stripes, tmp_path):
     context = LearningContext("numpy", model.bundle, None)
     cache, likeness = ActivationCache.begin(context, context.on_disk([faded])), []
     for balance in 0, 1:
-        network = match_statistics(export, cache, [1], Evidence(export.statistics["class.share"], 1, balance))
+        network = match_statistics(
+            export, cache, [1], Evidence(export.statistics["class.share"], np.arange(len(x)), 1, balance)
+        )
         likeness.append(np.corrcoef(activity(export, x), activity(network, faded))[0, 1])
     assert likeness[0] < 0.97 and likeness[1] > 0.995
 
@@ -91,7 +93,7 @@ def test_labels_teach_what_statistics_cannot(rule, level, own_bundle, digits, ta
     after, new = error(model, x, y), model.bundle.network.parameters
     assert update.kept and update.levels == (level,)
     assert after < 0.5 * before
-    assert abs(update.error_after - after) < 15
+    assert -15 < update.error_after - after < 25  # held-out groups are harder than samples at random
     bodies = [name for name in old if old[name].dtype == np.int8 and name.endswith("weight")]
     assert all(np.array_equal(old[name], new[name]) for name in bodies) == (level == "readout")
 
@@ -184,9 +186,9 @@ def test_bad_data_never_wrecks_a_model(rule, own_bundle, digits):
         (dimmed(x[::16]), random.permutation(y[::16]), "Check the labels"),
         (x[:200], (y[:200] + 1) % 10, "Check the labels"),
         (np.zeros(shape, np.uint8), y[:60], "60 are blank"),
-        (random.integers(0, 5, shape, np.uint8), None, "noise"),
-        (random.integers(0, 256, shape, np.uint8), y[:60], "noise"),
-        (x[0] // 2 + random.integers(0, 5, shape, np.uint8), None, "still"),
+        (random.integers(0, 5, shape, np.uint8), None, "sensor"),
+        (random.integers(0, 256, shape, np.uint8), y[:60], "sensor|Check the labels"),
+        (x[0] // 2 + random.integers(0, 5, shape, np.uint8), None, "sensor"),
     ]
     for frames, labels, reason in cases:
         update = model.finetune(frames, labels)
@@ -195,6 +197,49 @@ def test_bad_data_never_wrecks_a_model(rule, own_bundle, digits):
         model.finetune(np.full(shape, np.nan), y[:60])
     assert model.generation == 0
     assert error(model, digits.test.x, digits.test.y) == before
+
+
+def filmed(x, y, scenes, frames=20):
+    """So many scenes a class, each with sensor noise, in no order; their labels; and which scene each frame shows."""
+    random, rows = (
+        np.random.default_rng(0),
+        np.concatenate([np.flatnonzero(y == label)[::9][:scenes] for label in range(10)]),
+    )
+    rows = random.permutation(rows.repeat(frames))
+    return x[rows].clip(0, 250) + random.integers(0, 6, x[rows].shape, np.uint8), y[rows], rows
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_frames_of_a_scene_count_once_and_are_held_out_together(model, digits, labelled):
+    x, y, _ = filmed(lowered(digits.train.x), digits.train.y, 2)
+    test = lowered(digits.test.x), digits.test.y
+    before, update = error(model, *test), model.finetune(x, y if labelled else None)
+    assert error(model, *test) <= before
+    if labelled:
+        assert update.error_after > error(model, *test) - 15
+    x, y, _ = filmed(dimmed(digits.train.x), digits.train.y, 10, frames=4)
+    model = ffruntime.load(model.state.export, state=model.state.export / "other")
+    assert re.search(r"samples in \d\d+ groups", model.finetune(x, y if labelled else None).reason)
+    assert error(model, dimmed(digits.test.x), digits.test.y) < 10
+
+
+def test_a_caller_can_name_the_groups(model, taught):
+    x, y = dimmed(taught[0]), taught[1]
+    assert "too few scenes" in model.finetune(x, groups=np.arange(len(x)) % 3).reason
+    assert model.finetune(x, y, groups=["one wearer"] * len(x), dry_run=True).levels
+    with pytest.raises(ffruntime.DataError, match="`groups` has the shape"):
+        model.finetune(x, groups=[1, 2])
+
+
+def test_statistics_move_only_as_far_as_the_change_exceeds_sampling_noise(model, digits):
+    export, context = model.bundle.network, LearningContext("numpy", model.bundle, None)
+    x = digits.train.x[np.random.default_rng(0).permutation(len(digits.train))[:12]].repeat(10, axis=0)
+    cache, errors = ActivationCache.begin(context, context.on_disk([x])), []
+    for groups in np.arange(120) // 10, np.arange(120):
+        network = match_statistics(export, cache, [1, 2, 3], Evidence(export.statistics["class.share"], groups, 1, 0))
+        scores = (execute(each.graph(["layer3.scores"]), {INPUT: x})["layer3.scores"] for each in (export, network))
+        errors.append(np.abs(np.subtract(*scores)).mean())
+    assert errors[0] < 0.6 * errors[1]
 
 
 @pytest.mark.parametrize("labelled", [False, True])
@@ -274,7 +319,7 @@ def test_the_command_takes_folders_and_arrays(cli, own_bundle, taught, tmp_path)
     dry = cli.json(ffrun, "finetune", bundle, tmp_path / "flat", "--dry-run")
     assert (dry["kept"], dry["generation"], dry["levels"]) == (False, 0, ["stats"])
     assert not (bundle / "state").exists()
-    assert "Kept: stats, on 60 unlabelled" in cli(ffrun, "finetune", bundle, tmp_path / "flat").stdout
+    assert re.search(r"Kept: stats, on \d+ unlabelled", cli(ffrun, "finetune", bundle, tmp_path / "flat").stdout)
     update = cli.json(ffrun, "finetune", bundle, tmp_path / "data.npz", "--level", "layers", "--layers", "3")
     assert (update["kept"], update["generation"], update["parent"], update["layers"]) == (True, 2, 1, [3])
     assert cli.json(ffrun, "eval", bundle, tmp_path / "data.npz")["error"] < update["error_before"] / 2

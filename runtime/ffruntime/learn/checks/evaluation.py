@@ -11,6 +11,7 @@ from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.graph.ops.softmax import softmax
 from ffruntime.learn.levels.losses import Targets
+from ffruntime.learn.samples import lower_bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Evaluation:
     network: Network
     outputs: Outputs
     y: Optional[np.ndarray]
+    groups: np.ndarray
     levels: tuple[str, ...] = ()
 
     @cached_property
@@ -54,9 +56,8 @@ class Evaluation:
         return -np.log(probabilities[np.arange(len(y)), y] + 1e-4)
 
     def gain_over(self, other: "Evaluation", z_score: float) -> float:
-        """The fall in mean loss, less `z_score` standard errors of it."""
-        falls = other.losses - self.losses
-        return float(falls.mean() - z_score * falls.std() / np.sqrt(len(falls)))
+        """The fall in loss, pair by pair and group by group, less `z_score` standard errors of it."""
+        return lower_bound(other.losses - self.losses, self.groups, z_score)
 
 
 def mix_of(network: Network, classes: np.ndarray) -> np.ndarray:

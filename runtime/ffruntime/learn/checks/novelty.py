@@ -21,11 +21,11 @@ RIDGE = 1e-3
 @dataclass(frozen=True, eq=False)
 class Novelty:
     offset: np.ndarray  # of the mean signature from that of training, in units in which one sample strays by 1
-    count: int
+    count: int  # of independent samples
     variety: float  # how much the samples differ from one another; 1 is as in training
 
     @classmethod
-    def of(cls, export: Network, cache: ActivationCache, mix: np.ndarray) -> "Novelty":
+    def of(cls, export: Network, cache: ActivationCache, mix: np.ndarray, count: int) -> "Novelty":
         op = export.first_convolution
         signatures = np.concatenate(list(map(signature, unrectified(export, cache, in_float(export, cache.layer), op))))
         means, scatter = (
@@ -40,7 +40,7 @@ class Novelty:
         centres, spreads = np.split(signatures, 2, axis=1)
         here = signatures.var(axis=0).sum() / ((centres.var(axis=0) + np.square(spreads).mean(axis=0)).sum() + 1e-20)
         usual = (scatter.trace() + means.var(axis=0).sum()) / (variance.sum() + 1e-20)
-        return cls(offset, len(signatures), float(here / (usual + 1e-20)))
+        return cls(offset, count, float(here / (usual + 1e-20)))
 
     @property
     def is_like_training(self) -> bool:

@@ -14,6 +14,7 @@ from ffruntime.graph.tensors import Arrays, Tensors
 from ffruntime.learn.activations import ALL_ROLES, NEUTRAL, ActivationCache
 from ffruntime.learn.memory import STATS
 from ffruntime.learn.requantize import in_float, rounded, with_layer
+from ffruntime.learn.samples import worth
 
 LARGEST_GAIN = 30.0
 RECOLOURING = 0.7  # how far a hidden layer's input is taken towards the covariance of training
@@ -26,6 +27,7 @@ class Evidence:
     """How far some samples may speak for all that the device will see."""
 
     mix: np.ndarray  # the share of each class among them
+    groups: np.ndarray  # of each
     weight: float  # 1 replaces what was known; less averages with it
     balance: float  # from 0 to 1. The covariance of a skewed mix of classes says little about the sensor.
 
@@ -37,13 +39,12 @@ def match_statistics(network: Network, cache: ActivationCache, numbers: Collecti
             parameters = in_float(network, layer)
             for op in layer.convolutions if number in numbers else ():
                 if op.key("covariance") in network.statistics and evidence.balance:
-                    parameters[op.key("weight")], suited = _match_covariance(network, cache, parameters, op, evidence)
+                    recoloured, suited = _match_covariance(network, cache, parameters, op, evidence)
+                    parameters |= recoloured
                     network = replace(network, statistics={**network.statistics, op.key("covariance"): suited})
                 # Rounded first, so that the bias makes up for it: dim frames lie far from the zero point.
                 parameters = rounded(network, layer, parameters)
-                parameters |= _match_channels(
-                    network, parameters, op, _moments(network, cache, parameters, op), evidence
-                )
+                parameters |= _match_channels(network, cache, parameters, op, evidence)
             network = with_layer(network, layer, parameters, seen_ranges(network, cache, parameters))
         cache = cache.advance(network)
     return network
@@ -81,21 +82,46 @@ def _inputs(network: Network, cache: ActivationCache, parameters: Arrays, op: Co
     return (forward(ops, parameters, cache.feeds(network, rows, NEUTRAL))[op.inputs[0]] for rows in cache.batches())
 
 
-def _moments(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv) -> Moments:
-    moments = Moments()
+def _moments(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv) -> tuple[Moments, float]:
+    """Each channel's, and how much a single sample's estimate of them strays, in the units of `_gap`."""
+    moments, each = Moments(), []
     for values in unrectified(network, cache, parameters, op):
         moments.add(values)
-    return moments
+        each.append([values.mean(axis=(1, 2)), values.var(axis=(1, 2))])
+    means, variances = np.concatenate(each, axis=1)
+    total = moments.variance + _floor(moments.variance)
+    squares = (variances + np.square(means - moments.mean)) / total
+    return moments, float((means.var(axis=0) / total + squares.var(axis=0) / 4).sum())
+
+
+def _gap(seen: Moments, mean: np.ndarray, variance: np.ndarray) -> float:
+    """Summed over channels: the squared difference of the means, in deviations, and that of the deviations' logs."""
+    offsets = np.square(seen.mean - mean) / (seen.variance + _floor(seen.variance))
+    return float((offsets + np.square(np.log(_gain(variance, seen.variance, 1)))).sum())
+
+
+def _beyond(noise: float, gap: float) -> float:
+    """The share of a squared gap that sampling noise does not explain, as in the James-Stein estimator."""
+    return max(1 - noise / (gap + 1e-12), 0)
+
+
+def _floor(variance: np.ndarray) -> float:
+    return 1e-4 * float(variance.mean()) + 1e-12
 
 
 def _covariances(
-    network: Network, cache: ActivationCache, parameters: Arrays, op: Conv
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of a convolution's input: the one that the network takes as usual, and the one of these samples."""
-    seen = Covariance(op, parameters)
-    for x in _inputs(network, cache, parameters, op):
+    network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Of a convolution's input: the usual one, that of these samples, that of half their groups; and its mean."""
+    seen, half, total = Covariance(op, parameters), Covariance(op, parameters), np.zeros(1, np.float32)
+    in_half = np.unique(evidence.groups, return_inverse=True)[1] % 2 == 0
+    for rows, x in zip(cache.batches(), _inputs(network, cache, parameters, op)):
         seen.add(x)
-    return normalised(op.array(network.statistics, "covariance")), normalised(seen.matrix)
+        total = total + x.mean(axis=(1, 2)).sum(axis=0)
+        if in_half[rows].any():
+            half.add(x[in_half[rows]])
+    usual = op.array(network.statistics, "covariance")
+    return normalised(usual), normalised(seen.matrix), normalised(half.matrix), total / np.float32(len(cache))
 
 
 def _expected(op: Conv, statistics: Arrays, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
@@ -107,28 +133,29 @@ def _expected(op: Conv, statistics: Arrays, evidence: Evidence) -> tuple[np.ndar
 
 def _recorded(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence) -> Tensors:
     known, weight = network.statistics, evidence.weight
-    (mean, variance), seen = _expected(op, known, evidence), _moments(network, cache, parameters, op)
+    (mean, variance), (seen, _) = _expected(op, known, evidence), _moments(network, cache, parameters, op)
     statistics = {
         op.key("mean"): op.array(known, "mean") + np.float32(weight) * (seen.mean - mean),
         op.key("variance"): op.array(known, "variance") / _gain(variance, seen.variance, weight) ** 2,
     }
     if op.key("covariance") in known:
-        usual, now = _covariances(network, cache, parameters, op)
+        usual, now, _, _ = _covariances(network, cache, parameters, op, evidence)
         statistics[op.key("covariance")] = (usual + weight * evidence.balance * (now - usual)).astype(np.float32)
     return statistics
 
 
 def _gain(wanted: np.ndarray, seen: np.ndarray, weight: float) -> np.ndarray:
-    floor = 1e-4 * wanted.mean() + 1e-12
+    floor = _floor(wanted)
     return np.sqrt((wanted + floor) / (seen + floor)).clip(1 / LARGEST_GAIN, LARGEST_GAIN) ** np.float32(weight)
 
 
-def _match_channels(network: Network, parameters: Arrays, op: Conv, seen: Moments, evidence: Evidence) -> Tensors:
+def _match_channels(
+    network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence
+) -> Tensors:
     mean, variance = _expected(op, network.statistics, evidence)
-    gain, centre = (
-        _gain(variance, seen.variance, evidence.weight),
-        seen.mean + np.float32(evidence.weight) * (mean - seen.mean),
-    )
+    seen, noise = _moments(network, cache, parameters, op)
+    share = evidence.weight * _beyond(noise / max(worth(evidence.groups) - 1, 1), _gap(seen, mean, variance))
+    gain, centre = _gain(variance, seen.variance, share), seen.mean + np.float32(share) * (mean - seen.mean)
     return {
         op.key("weight"): op.array(parameters, "weight") * gain[:, None, None, None],
         op.key("bias"): (op.array(parameters, "bias") - seen.mean) * gain + centre,
@@ -137,16 +164,19 @@ def _match_channels(network: Network, parameters: Arrays, op: Conv, seen: Moment
 
 def _match_covariance(
     network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Tensors, np.ndarray]:
     """A kernel that holds the smallest linear map to its input's usual covariance, and what is then usual for it.
 
     On the first layer's patches, that is a filter which sharpens blur, smooths noise and corrects colour.
     """
     first = cache.layer.input == INPUT
-    wanted, seen = _covariances(network, cache, parameters, op)
-    identity, strength = np.eye(len(seen)), evidence.weight * evidence.balance
-    noise = first * NOISE_SHARE * max(np.linalg.eigvalsh(seen)[0] - np.linalg.eigvalsh(wanted)[0], 0) * identity
+    wanted, seen, half, mean = _covariances(network, cache, parameters, op, evidence)
+    identity = np.eye(len(seen))
     ridge = RIDGES[not first] * identity
+    # Half of the groups stray from them all about as far as they all do from the truth.
+    real = _beyond(_distance(half + ridge, seen + ridge), _distance(wanted + ridge, seen + ridge))
+    strength = evidence.weight * evidence.balance * real
+    noise = first * NOISE_SHARE * max(np.linalg.eigvalsh(seen)[0] - np.linalg.eigvalsh(wanted)[0], 0) * identity
     root, inverse_root = _power(seen - noise + ridge, 0.5), _power(seen - noise + ridge, -0.5)
     transport = inverse_root @ _power(root @ (wanted + ridge) @ root, 0.5) @ inverse_root
     denoising = _power(identity - noise @ np.linalg.inv(seen + ridge), strength)
@@ -155,7 +185,14 @@ def _match_covariance(
     recoloured = (weight.reshape(-1, len(change)) @ change.astype(np.float32)).reshape(weight.shape)
     back = _power(transport, -strength)
     suited = back @ (wanted + ridge) @ back - ridge + strength * noise
-    return recoloured, suited.astype(np.float32)
+    bias = op.array(parameters, "bias") - (recoloured - weight).sum(axis=(1, 2)) @ mean
+    return {op.key("weight"): recoloured, op.key("bias"): bias}, suited.astype(np.float32)
+
+
+def _distance(one: np.ndarray, other: np.ndarray) -> float:
+    """Between covariances: the squared logs of their ratios, summed over all directions."""
+    whitening = _power(other, -0.5)
+    return float(np.square(np.log(np.linalg.eigvalsh(whitening @ one @ whitening).clip(1e-12))).sum())
 
 
 def _power(symmetric: np.ndarray, exponent: float) -> np.ndarray:
