@@ -42,12 +42,13 @@ class Model:
         color: str = "rgb",
         min_confidence: float = 0.0,
         state: Union[str, Path, None] = None,
+        depth: Optional[int] = None,
     ) -> None:
         check_color(color)
         if threads < 1 or not 0 <= min_confidence <= 1:
             raise OptionError("Give at least 1 thread, and a minimum confidence from 0 to 1.")
         self.mode, self.threads, self.color, self.min_confidence = mode, threads, color, min_confidence
-        self._engine_asked = engine
+        self._engine_asked, self._depth = engine, depth
         self.state = State(Path(path).absolute(), None if state is None else Path(state).absolute())
         self._adopt(*self.state.live())
 
@@ -98,7 +99,7 @@ class Model:
         self.engine = choose_engine(bundle, self._engine_asked)
         self._cascade = open_cascade(self.engine, bundle, self.mode, self.threads)
         self.generation, self.bundle = generation, bundle
-        self.preprocessing, self.task = bundle.manifest.preprocessing, bundle.manifest.task
+        self.preprocessing, self.task = bundle.manifest.preprocessing.at_depth(self._depth), bundle.manifest.task
         self.labels = self.task.labels
         self._workers: list[Cascade] = []
         macs = sum(graph.macs for graph in bundle.network.segments(self.mode)) if self.threads > 1 else 0

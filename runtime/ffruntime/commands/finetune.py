@@ -15,7 +15,7 @@ from ffruntime.base.units import BYTES
 from ffruntime.bundle.manifest import read_manifest
 from ffruntime.bundle.state import State, name_of
 from ffruntime.bundle.store import Update
-from ffruntime.commands import bundle_argument, engine_option, new_state_option
+from ffruntime.commands import bundle_argument, depth_option, engine_option, new_state_option
 from ffruntime.data import load_samples
 from ffruntime.learn.memory import LEVELS
 from ffruntime.learn.options import Options
@@ -24,7 +24,7 @@ from ffruntime.learn.update import finetune
 
 @click.command("finetune", cls=Command)
 @bundle_argument
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @click.option(
     "--level",
     type=click.Choice(LEVELS),
@@ -39,10 +39,12 @@ from ffruntime.learn.update import finetune
 @click.option("--force", is_flag=True, help="Keep the update even if the checks advise against it.")
 @engine_option
 @new_state_option
+@depth_option
 @json_option
 def command(
     bundle: Path,
-    data: str,
+    data: tuple[str, ...],
+    depth: Optional[int],
     engine: Optional[str],
     state: Optional[Path],
     as_json: bool,
@@ -53,7 +55,7 @@ def command(
     An update that is declined leaves the model as it was, gives the reason, and is not an error.
     """
     manifest, asked = read_manifest(bundle), Options(**options)
-    read = partial(load_samples, data, manifest.preprocessing, manifest.task, split="train")
+    read = partial(load_samples, data, manifest.preprocessing.at_depth(depth), manifest.task, split="train")
     with _progress_bar() as progress:
         update = finetune(State(bundle, state), read, asked, engine, progress)
     if as_json:
