@@ -158,7 +158,8 @@ def motion(data: Path, folder: Path, develop: bool) -> Domain:
 
 DOMAINS = {"images": images, "photos": photos, "sound": sound, "motion": motion}
 CLIPS = [f"{scenes} {order}" for scenes in (1, 2, 10) for order in ("in order", "shuffled")]  # scenes a class
-COLLECTIONS = ["independent", *CLIPS, "30 frames", "one class", "corrections", "shuffled labels", "swapped labels"]
+FAULTS = ["five samples", "covered sensor", "one class", "corrections", "shuffled labels", "swapped labels"]
+COLLECTIONS = ["independent", *CLIPS, "30 frames", *FAULTS]
 
 
 def collect(
@@ -177,6 +178,10 @@ def collect(
         frames = max(count // len(rows), 6)
     elif collection == "30 frames":
         rows, frames = rows[: count // 30], 30
+    elif collection == "five samples":
+        rows = rows[:5]
+    elif collection == "covered sensor":
+        return domain.frame(0.02 * np.abs(x[0]).max() * random.random((count, *x.shape[1:]))), np.resize(y[rows], count)
     elif collection == "one class":
         rows = rows[y[rows] == y[rows[0]]]
     elif collection == "corrections":

@@ -43,7 +43,9 @@ class Bench:
         self.bundle = ffexport.export(domain.checkpoint, "rpi", folder / "bundle").folder
         self.exported = ffruntime.load(self.bundle)
         network = read_checkpoint(domain.checkpoint).int8()
-        self.chip = cache(lambda: stack.enter_context(Builder(folder).build(network, "nucleo-h743")))
+        self.chip = cache(
+            lambda: stack.enter_context(Builder(folder, ("gcc", "-O3", "-DGUARD=0")).build(network, "nucleo-h743"))
+        )
         self.test, self.before = cache(self._test), cache(lambda condition: self.error(self.exported, condition))
 
     def inputs(self, frames: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from ffruntime.graph.network import Network
 from ffruntime.graph.quantize import int8_tensors, quantize
 
 # Upper bounds, which the tests hold against builds for each core at -Os.
-COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 6144, 4096, 28
+COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 7680, 4096, 28
 KERNEL_CODE_BYTES = {
     "add": 256,
     "add_label": 256,

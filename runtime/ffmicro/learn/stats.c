@@ -262,7 +262,8 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
 
     const int32_t index = ffm_clip(tally->seen / length, 0, last), count = tally->seen - index * length + 1;
     void *scratch = model->state + model->network->state_bytes[FFM_STATS];
-    observer seen = {{NULL, NULL, NULL}, &learning->stages[index < last ? index : learning->judged_stage], tally, scratch};
+    const ffm_stage *stage = &learning->stages[index < last ? index : learning->judged_stage];
+    observer seen = {{NULL, NULL, NULL}, stage, tally, scratch};
     model->watch = &seen.watch;
     status = index < last ? measure(learning, model, input, &seen, count, length)
                           : compare(learning, model, input, &seen, count);

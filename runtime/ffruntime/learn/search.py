@@ -9,7 +9,7 @@ from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn.activations import ActivationCache
 from ffruntime.learn.checks import guards
 from ffruntime.learn.checks.class_fit import ClassFit
-from ffruntime.learn.checks.domain_shift import DomainShift, has_adapted
+from ffruntime.learn.checks.domain_shift import LIKELY, DomainShift, has_adapted
 from ffruntime.learn.checks.evaluation import Evaluation, mix_of
 from ffruntime.learn.checks.novelty import Novelty
 from ffruntime.learn.context import LearningContext
@@ -53,19 +53,19 @@ class Search:
             return Outcome(None, before, self.as_exported)
         if not force and (objection := self._objection_at_sight()):
             return Outcome(objection, before)
-        matched, step_scale, classifies = self._matched(), 1.0, self.live.task.classifies
+        matched, step_scale = self._matched(), 1.0
+        best = self._likeliest(matched)
         if self.samples.y is None:
-            best = self._likeliest(matched)
-            objection = (
-                guards.against_unlabelled(before, best, self._fit(before), self._fit(best)) if classifies else None
-            )
+            objection = self._objection_without_labels(best)
         else:
-            best, unlearned = self._best_by_labels(matched), self._likeliest(matched)
-            objection = guards.against_labels(unlearned, self._fit(unlearned)) if classifies else None
+            objection = guards.against_labels(best, self._fit(best)) if self.live.task.classifies else None
+            best = self._best_by_labels(matched)
             if force or not objection:
                 best, step_scale = self._best_with_gradients(best)
                 self.context.progress(1.0)
-                objection = guards.against_labelled(shift, best, self.export)
+                objection = guards.against_labelled(best, before, self.export)
+                if not objection and not self._is_better(best, shift.z_score):
+                    objection = "Nothing that was tried does clearly better on held-out samples. More of them may help."
         if objection and not force:
             return Outcome(objection, before, best, step_scale, self.tried)
         network = recalibrated(best, self.export, shift.weight_of_labels)
@@ -117,7 +117,21 @@ class Search:
         before, best = self.shift.before, min(matched, key=lambda evaluation: evaluation.losses.mean())
         if best is not before:
             self.tried["+".join(best.levels)] = best.error or 0.0
-        return best if self.options.levels or guards.gains(best, before, 0) else before
+        return best if self.options.levels or self._is_better(best, 0) else before
+
+    def _is_better(self, after: Evaluation, z_score: float) -> bool:
+        """The labels prove it. Or they are too few to tell, and it is what the samples would get without them."""
+        before = self.shift.before
+        if guards.gains(after, before, z_score):
+            return True
+        unlearned = after.levels[-1:] == (STATS,) and self.live.task.classifies and self.shift.is_new
+        return unlearned and after.gain_over(before, -LIKELY) > 0 and not self._objection_without_labels(after)
+
+    def _objection_without_labels(self, after: Evaluation) -> Optional[str]:
+        before = self.shift.before
+        if not self.live.task.classifies:
+            return None
+        return guards.against_unlabelled(before, after, self._fit(before), self._fit(after))
 
     def _best_with_gradients(self, start: Evaluation) -> tuple[Evaluation, float]:
         assert self.samples.y is not None

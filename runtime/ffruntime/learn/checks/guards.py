@@ -97,15 +97,12 @@ def against_labels(unlearned: Evaluation, fit: ClassFit) -> Optional[str]:
     return None
 
 
-def against_labelled(shift: DomainShift, after: Evaluation, export: Network) -> Optional[str]:
-    before = shift.before
+def against_labelled(after: Evaluation, before: Evaluation, export: Network) -> Optional[str]:
     if not _has_learned_enough(after, export) and not only_mistakes(before):
         return (
             "Even after learning, the answers would match the labels little better than chance. "
             "Check the labels and the sensor, and that the data is meant for this model."
         )
-    if not after.levels or not gains(after, before, shift.z_score):
-        return "Nothing that was tried does clearly better on held-out samples. More scenes or takes may help."
     return None
 
 
