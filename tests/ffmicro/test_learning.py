@@ -183,13 +183,13 @@ def test_blocks_adapt_learn_and_save(plain, seed):
 
 
 def test_what_a_block_has_frozen_stays_as_exported(sanitized):
-    network, x, _ = fitted_blocks(0)
+    network, x, _ = fitted_blocks(4)
     first = network.layers[0]
     network = with_frozen(network, lambda layer: tuple(op.output for op in layer.learners if layer == first))
     with sanitized.build(network) as host:
         host.init("readout")
         exported = host.predict(x[0], trace=True).activations
-        assert host.learn_stats(x // 2 + 64) == "OK"
+        assert host.learn_stats((2.0 * x - 128).clip(0, 255).astype(np.uint8)) == "OK"
         adapted, end = host.predict(x[0], trace=True).activations, network.extents[first.ops[0].output].size
         assert np.array_equal(adapted[:end], exported[:end]) and not np.array_equal(adapted, exported)
 

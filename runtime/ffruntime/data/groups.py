@@ -21,7 +21,7 @@ APART = 1.25  # and every other sample is this many times as far away as its lon
 IMAGE_CELLS, SOUND_CELLS = 8, 32
 MOST_VALUES = 128  # of a thumbnail; more are projected at random
 LEAF, TREES = 256, 4  # neighbours are sought among so many samples at a time, in so many random partitions
-SHARED_STEPS = 8  # windows overlap if one begins with so many time steps of the other
+SHARED_STEPS = 8  # windows overlap if they share a run of so many time steps
 
 Links = tuple[np.ndarray, np.ndarray]
 
@@ -203,11 +203,12 @@ def _runs(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _overlaps(x: Any) -> tuple[np.ndarray, np.ndarray]:
     """The same for windows that somebody else has cut, in any order."""
-    openings = np.concatenate([_hashes(x[part][:, 0, :SHARED_STEPS])[:, 0] for part in chunks(x)])
+    edge = x.shape[2] // 4  # a filter that ran on each window has changed its first steps
+    openings = np.concatenate([_hashes(x[part][:, 0, edge : edge + SHARED_STEPS])[:, 0] for part in chunks(x)])
     known, firsts, which = np.unique(openings, return_index=True, return_inverse=True)
     earlier, steps = firsts.copy(), np.zeros(len(known), int)
     for part in chunks(x):
-        hashes = _hashes(x[part][:, 0])
+        hashes = _hashes(x[part][:, 0, edge:])
         found = np.searchsorted(known, hashes).clip(max=len(known) - 1)
         rows, offsets = np.nonzero((known[found] == hashes) & (hashes != hashes[:, :1]) & (hashes != 0))
         earlier[found[rows, offsets]], steps[found[rows, offsets]] = rows + part.start, offsets

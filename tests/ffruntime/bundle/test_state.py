@@ -226,7 +226,7 @@ def test_two_updates_at_once_follow_one_another(bundle, dim):
     def update(frames):
         model = ffruntime.load(bundle)
         barrier.wait()
-        return model.finetune(frames)
+        return model.finetune(frames, force=True)
 
     with ThreadPoolExecutor(2) as pool:
         updates = list(pool.map(update, [dim[::2], dim[1::2]]))
