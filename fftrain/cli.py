@@ -105,9 +105,15 @@ def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
     splits = {"validation": summary.validation_errors} | ({"test": summary.test_errors} if summary.test_errors else {})
     metric, form = ("error", "{:.2f}%") if checkpoint.network.task.classifies else ("RMSE", "{:.5g}")
     rows = [[mode, *(form.format(errors[mode]) for errors in splits.values())] for mode in summary.validation_errors]
+    baselines = summary.persistence_errors
+    rows += [["repeating the last value", *map(form.format, baselines.values())]] if baselines else []
     print_table(["mode", *(f"{split} {metric}" for split in splits)], rows)
+    if any(splits[split]["one-pass"] >= baseline for split, baseline in baselines.items()):
+        click.echo("The network alone does no better than repeating the last value. `ffrun stream` learns as it goes.")
     last = checkpoint.network.modes["one-pass"].exits[-1].layer
     if last < len(summary.layer_errors):
-        click.echo(f"One-pass stops after layer {last}: the later layers did no better on the validation data.")
+        later = [error for error in summary.layer_errors[last:] if error is not None]
+        best = f" The best later layer's validation {metric} is {form.format(min(later))}." if later else ""
+        click.echo(f"One-pass stops after layer {last}.{best}")
     click.echo(harmless(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs."))
     click.echo(harmless(f"Next: ffexport --target rpi {output}, or see which boards it fits: ffprofile {output}"))

@@ -87,6 +87,15 @@ class ModeCost:
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """One pass on test data, which chose nothing."""
+
+    error: float  # percent, or RMSE
+    precision: str
+    persistence_error: float | None = None
+
+
+@dataclass(frozen=True)
 class Profile:
     title: str
     input: tuple[int, ...]
@@ -98,3 +107,5 @@ class Profile:
     modes: dict[str, ModeCost]
     targets: dict[str, Target]
     estimate_check: dict[str, Check]  # by kind of board
+    test: HeldOut | None = None
+    persistence_error: float | None = None  # of repeating the last value, on a forecaster's validation data
