@@ -7,6 +7,7 @@ import ffexport
 import ffruntime
 import fftrain
 from c_host import Builder
+from ffruntime.cli import main as ffrun
 from ffruntime.commands.eval import command as evaluate
 from fftrain.cli import main
 
@@ -65,7 +66,7 @@ def test_the_baseline_stands_beside_a_test_error_too(cli, tmp_path):
     assert fftrain.load(tmp_path / "m.pt").summary.persistence_errors["test"] == pytest.approx(expected, 1e-3)
 
 
-def test_it_goes_on_learning_in_training_and_on_the_device(trained, tmp_path):
+def test_it_goes_on_learning_in_training_and_on_the_device(trained, tmp_path, cli):
     log = write(tmp_path / "log.csv", wave(900))
     again = fftrain.fit(log, model=trained, epochs=2).summary
     assert again.validation_errors["one-pass"] < 0.5 * again.persistence_errors["validation"]
@@ -76,5 +77,9 @@ def test_it_goes_on_learning_in_training_and_on_the_device(trained, tmp_path):
     def error():
         return np.std([model.predict(window[:12]).scores - window[12:, 0] for window in windows[:50]])
 
+    np.savez(tmp_path / "new.npz", x=windows[:, :12], y=windows[:, 12:, 0])
+    shown = cli(ffrun, "finetune", tmp_path / "bundle", tmp_path / "new.npz", "--dry-run").stdout
+    baseline = np.sqrt(np.mean(np.square(windows[:, 12:, 0] - windows[:, 11:12, 0])))
+    assert any("last value" in line and f"{baseline:.3g}" in line for line in shown.splitlines())
     before = error()
     assert model.finetune(windows[:, :12], windows[:, 12:, 0]).kept and error() < 0.7 * before

@@ -20,6 +20,7 @@ from ffruntime.data import load_samples
 from ffruntime.learn.memory import LEVELS
 from ffruntime.learn.options import Options
 from ffruntime.learn.update import finetune
+from ffruntime.measure.accuracy import persistence_error
 
 
 @click.command("finetune", cls=Command)
@@ -55,13 +56,19 @@ def command(
     An update that is declined leaves the model as it was, gives the reason, and is not an error.
     """
     manifest, asked = read_manifest(bundle), Options(**options)
-    read = partial(load_samples, data, manifest.preprocessing.at_depth(depth), manifest.task, split="train")
+    read = cache(partial(load_samples, data, manifest.preprocessing.at_depth(depth), manifest.task, split="train"))
     with _progress_bar() as progress:
         update = finetune(State(bundle, state), read, asked, engine, progress)
     if as_json:
         print_json(to_plain(update))
-    else:
-        _print_update(update, "error, %" if manifest.task.classifies else "RMSE")
+        return
+    if update.tried:
+        rows = {"as it was": update.error_before, **update.tried}
+        if manifest.task.horizon:
+            rows["repeating the last value"] = persistence_error(read())
+        figure = "error, %" if manifest.task.classifies else "RMSE"
+        print_table(["", f"held-out {figure}"], [[name, f"{error:.3g}"] for name, error in rows.items()])
+    _print_verdict(update)
 
 
 @contextmanager
@@ -72,11 +79,8 @@ def _progress_bar() -> Iterator[Callable[[float], object]]:
         yield lambda share: bar().update(round(100 * share) - bar().pos) if sys.stderr.isatty() else None
 
 
-def _print_update(update: Update, figure: str) -> None:
-    if update.tried:
-        rows = {"as it was": update.error_before, **update.tried}
-        print_table(["", f"held-out {figure}"], [[name, f"{error:.3g}"] for name, error in rows.items()])
-    elif update.levels and update.confidence_after is not None:
+def _print_verdict(update: Update) -> None:
+    if not update.tried and update.levels and update.confidence_after is not None:
         click.echo(f"Mean confidence went from {update.confidence_before:.2f} to {update.confidence_after:.2f}.")
     verdict = "Kept" if update.kept else "Would keep" if update.levels else "Declined"
     click.echo(f"{verdict}: {harmless(update.reason)}\nLive: {name_of(update.generation)}.")

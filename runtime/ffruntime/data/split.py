@@ -10,6 +10,7 @@ from ffruntime.data.groups import find_groups
 from ffruntime.data.samples import Samples
 from ffruntime.errors import DataError, OptionError
 
+BY_CHANCE = 0.05  # the share by which chance likenesses lower the count of groups. Such data is split as it was given.
 TOLERATED_LEAK = 0.25  # a tenth or so of simple pictures pair up by chance
 
 log = logging.getLogger("ffedge")
@@ -21,7 +22,7 @@ def with_groups(samples: Samples, kind: str) -> Samples:
         return samples
     groups = find_groups(samples, kind)
     sizes = np.bincount(groups)
-    if len(sizes) == (len(samples) if samples.groups is None else len(np.unique(samples.groups))):
+    if len(sizes) > (1 - BY_CHANCE) * (len(samples) if samples.groups is None else len(np.unique(samples.groups))):
         return samples
     named = "" if samples.groups is None else ", with their subfolders or files,"
     log.info(

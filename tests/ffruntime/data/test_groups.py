@@ -38,6 +38,7 @@ def test_frames_of_a_scene_are_one_group(scenes, frames):
 def test_samples_that_are_merely_alike_stay_apart(digits):
     sizes = np.bincount(find_groups(digits.train, "image"))
     assert len(sizes) > 0.9 * len(digits.train) and sizes.max() < 10
+    assert with_groups(digits.train, "image") is digits.train
 
 
 def test_named_groups_are_joined_with_those_that_are_found():
