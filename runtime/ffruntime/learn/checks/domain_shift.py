@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffruntime.graph.network import Network
+from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.graph.tensors import Tensors
 from ffruntime.learn.checks.class_fit import ClassFit
 from ffruntime.learn.checks.evaluation import Evaluation
@@ -15,6 +15,7 @@ from ffruntime.learn.samples import lower_bound
 # A generation's arrays for the conditions that it suits: their mean offset, and the groups seen and labelled there.
 OFFSET, COUNTS = "domain.offset", "domain.counts"
 LONGEST_MEMORY = 1000
+NEARLY_AS_SURE = 0.03
 LIKELY, SURE = 1.0, 2.5  # standard errors
 
 
@@ -71,11 +72,12 @@ def has_adapted(network: Network) -> bool:
 
 
 def _hesitates(before: Evaluation, fit: Callable[[Evaluation], ClassFit]) -> bool:
-    """Whether even the right answers fit their classes less than usual.
+    """Whether even the right answers fit their classes less, or are less sure, than usual.
 
     A turned camera does that, unseen by the first layer. Picking out mistakes does not.
     """
     if before.y is None or not before.network.task.classifies or before.wrong.all():
         return False
-    right = ~before.wrong
-    return lower_bound(1 - fit(before).strength[right], before.groups[right], SURE) > 0
+    right, usual = ~before.wrong, before.network.modes[ONE_PASS].confidence or 0.0
+    shortfalls = 1 - fit(before).strength, usual - NEARLY_AS_SURE - before.answers.max(axis=1)
+    return any(lower_bound(shortfall[right], before.groups[right], SURE) > 0 for shortfall in shortfalls)
