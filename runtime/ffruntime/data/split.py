@@ -24,6 +24,9 @@ def with_groups(samples: Samples, kind: str) -> Samples:
     sizes = np.bincount(groups)
     if len(sizes) > (1 - BY_CHANCE) * (len(samples) if samples.groups is None else len(np.unique(samples.groups))):
         return samples
+    if len(sizes) == 1 and samples.groups is not None:
+        log.warning("Near-duplicates link all the groups, so validation will flatter the model.")
+        return samples
     named = "" if samples.groups is None else ", with their subfolders or files,"
     log.info(
         f"Near-duplicates{named} put {sizes[sizes > 1].sum():,} of {len(samples):,} samples into "

@@ -73,3 +73,10 @@ def test_a_split_that_cuts_through_scenes_gets_a_warning(caplog):
     assert not caplog.text
     warn_of_leaks(samples.take(slice(200)), samples.take(slice(200, None)), "image", "test")
     assert "40 of the 40 test samples" in caplog.text
+
+
+def test_named_groups_survive_near_duplicates_that_link_them_all(caplog):
+    random, row = np.random.default_rng(0), np.arange(30)
+    x = (random.integers(0, 250, (2, 16, 16, 1))[row % 2] + random.integers(0, 3, (30, 16, 16, 1))).astype(np.uint8)
+    train, held = hold_out(with_groups(Samples(x, row % 2, row // 10), "image"), 0.2, 0)
+    assert (len(set(train.groups)), len(set(held.groups))) == (2, 1) and "link all the groups" in caplog.text
