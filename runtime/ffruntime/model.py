@@ -1,7 +1,6 @@
 """A bundle, ready to predict."""
 
 from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
 
@@ -17,6 +16,7 @@ from ffruntime.inputs.preprocess import check_color
 
 if TYPE_CHECKING:
     from ffruntime.bundle.store import Update
+    from ffruntime.data import Samples
 
 FEWEST_THREADED_MACS = 4_000_000  # below this, threads spend longer waiting for Python's lock than they save
 
@@ -42,12 +42,13 @@ class Model:
         color: str = "rgb",
         min_confidence: float = 0.0,
         state: Union[str, Path, None] = None,
+        depth: Optional[int] = None,
     ) -> None:
         check_color(color)
         if threads < 1 or not 0 <= min_confidence <= 1:
             raise OptionError("Give at least 1 thread, and a minimum confidence from 0 to 1.")
         self.mode, self.threads, self.color, self.min_confidence = mode, threads, color, min_confidence
-        self._engine_asked = engine
+        self._engine_asked, self._depth = engine, depth
         self.state = State(Path(path).absolute(), None if state is None else Path(state).absolute())
         self._adopt(*self.state.live())
 
@@ -67,15 +68,19 @@ class Model:
         """For samples that `ffruntime.data` has read, which are RGB whatever the camera's color order."""
         return self._answer_all(x, "rgb")
 
-    def finetune(self, frames: Any, labels: Any = None, **options: Any) -> "Update":
+    def finetune(self, frames: Any, labels: Any = None, groups: Any = None, **options: Any) -> "Update":
         """Learn from raw samples, with or without labels, and predict with the result if it is kept.
 
+        `groups` names each sample's scene or recording, where near-duplicates would not show it.
         The options are those of `ffrun finetune`: level, layers, memory (in bytes), dry_run and force.
         """
         from ffruntime.data import samples_from
+        from ffruntime.data.groups import named
         from ffruntime.learn.update import Options, finetune
 
-        read = partial(samples_from, frames, labels, self.preprocessing, self.task, self.color)
+        def read() -> "Samples":
+            return named(samples_from(frames, labels, self.preprocessing, self.task, self.color), groups)
+
         update = finetune(self.state, read, Options(**options), self.engine)
         self.reload()
         return update
@@ -94,7 +99,7 @@ class Model:
         self.engine = choose_engine(bundle, self._engine_asked)
         self._cascade = open_cascade(self.engine, bundle, self.mode, self.threads)
         self.generation, self.bundle = generation, bundle
-        self.preprocessing, self.task = bundle.manifest.preprocessing, bundle.manifest.task
+        self.preprocessing, self.task = bundle.manifest.preprocessing.at_depth(self._depth), bundle.manifest.task
         self.labels = self.task.labels
         self._workers: list[Cascade] = []
         macs = sum(graph.macs for graph in bundle.network.segments(self.mode)) if self.threads > 1 else 0
