@@ -12,6 +12,7 @@ LONGEST_SPIKE = 3  # rows. One more at the same place is a new level,
 MOST_DOUBT = 12  # and so many more wild values than tame ones are a new scale.
 RANGE_MEMORY = 5000  # rows, for the range to shrink back to that of training
 PEAK_SPREAD = 3  # times as high or as low as the one before, and it is still the same kind of peak
+HIGHEST_PEAK = 1000  # widths of the range. Beside more, the signal would be lost in the sensor's own resolution.
 STEPS_KEPT, FEWEST_STEPS, RARE = 32, 3, 12
 
 SPIKE, CODE, NEW_LEVEL, NEW_SCALE = "is a spike", "is an error code", "has moved to a new level", "has a new scale"
@@ -43,7 +44,7 @@ class Range:
         """
         margin, remark, level = max(self.high - self.low, 1.0), None, self.level
         wild = not self.low - margin <= value - level <= self.high + margin
-        if wild and (first or self.doubt or looks_like_code(cell) or not self._recurs(value, row)):
+        if wild and (first or self.doubt or looks_like_code(cell) or not self._recurs(value, margin, row)):
             remark = self._judge(value, expected, margin, first)
             if remark is SPIKE:
                 return CODE if looks_like_code(cell) else SPIKE
@@ -66,8 +67,8 @@ class Range:
     def _remember(self, heights: Iterable[float], row: int) -> None:
         self.spikes = (*self.spikes, *((row, height) for height in heights))[-MOST_DOUBT:]
 
-    def _recurs(self, value: float, row: int) -> bool:
-        recent = [height for then, height in self.spikes if row - then < RANGE_MEMORY]
+    def _recurs(self, value: float, margin: float, row: int) -> bool:
+        recent = [h for then, h in self.spikes if row - then < RANGE_MEMORY and abs(h) < HIGHEST_PEAK * margin]
         return any(1 / PEAK_SPREAD < height / self._height(value) < PEAK_SPREAD for height in recent)
 
     def _judge(self, value: float, expected: float, margin: float, first: bool) -> str:

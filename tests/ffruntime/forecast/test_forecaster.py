@@ -223,3 +223,11 @@ def test_what_cannot_stream_is_refused(checkpoint_of):
         Online(fftrain.load(checkpoint_of("mfan")).checkpoint.network)
     with pytest.raises(OptionError, match="--rule mfan"):
         Online(trained(rule="energy").checkpoint.network, "paper")
+
+
+@pytest.mark.parametrize("garbage", [1e9, -3e7, 1.5e30])
+def test_garbage_that_recurs_is_no_peak(garbage):
+    rows = series(400, 1)
+    faulty = rows.copy()
+    faulty[100::25, 0] = garbage
+    assert rmse(run(faulty), rows, 100) < 1.3 * rmse(run(rows), rows, 100)
