@@ -29,6 +29,11 @@ def conv(op, parameters, x):
     return FUNCTIONS[op.activation](channels_first(F.max_pool2d, y, op.pool))
 
 
+def activation(op, parameters, x):
+    before, after = (op.array(parameters, role) if op.gains else 1 for role in ("input_gain", "output_gain"))
+    return after * FUNCTIONS[op.function](before * x)
+
+
 def add_label(op, parameters, x, label):
     return channels_first(F.max_pool2d, x + (label @ op.array(parameters, "table")).reshape(x.shape), op.pool).relu()
 
@@ -49,7 +54,7 @@ def pool(op, parameters, x):
 
 
 IN_TORCH = {
-    "activation": lambda op, parameters, x: FUNCTIONS[op.function](x),
+    "activation": activation,
     "add": lambda op, parameters, a, b: FUNCTIONS[op.activation](a + b),
     "add_label": add_label,
     "affine": lambda op, parameters, x: x * op.array(parameters, "gain") + op.array(parameters, "offset"),

@@ -43,6 +43,7 @@ CASES = [  # an operation, and the shapes of its parameters
     (Pool(*X, "average", (3, 2), (1, 2), (1, 0, 0, 1)), {}),
     *((Add("y", ("x", "other"), activation), {}) for activation in ("none", "relu", "relu6")),
     *((Activation(*X, function), {}) for function in FUNCTIONS),
+    (Activation(*X, "hard_swish", gains=True), {"input_gain": (6,), "output_gain": (6,)}),
     (AddLabel("y", ("x", "label"), (2, 2)), {"table": (4, 432)}),
     (Affine(*X), {"gain": (6,), "offset": (6,)}),
     (Energy(*X), {}),
