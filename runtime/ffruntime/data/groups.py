@@ -19,6 +19,7 @@ TIGHT = 0.55  # no link within a cluster is longer than this share of the usual 
 APART = 1.25  # and every other sample is this many times as far away as its longest link, and further than its spread
 # A thumbnail's side. An image's is coarse, to forgive a shake. Two takes of a word differ only in their detail.
 IMAGE_CELLS, SOUND_CELLS = 8, 32
+SPECTRUM_CELLS, MOST_WAVES = 32, 8  # a spectrum is of a picture of this side, up to so many waves across it
 MOST_VALUES = 128  # of a thumbnail; more are projected at random
 LEAF, TREES = 256, 4  # neighbours are sought among so many samples at a time, in so many random partitions
 SHARED_STEPS = 8  # windows overlap if they share a run of so many time steps
@@ -26,16 +27,19 @@ SHARED_STEPS = 8  # windows overlap if they share a run of so many time steps
 Links = tuple[np.ndarray, np.ndarray]
 
 
-def find_groups(samples: Samples, kind: str, stretch: Optional[int] = None) -> np.ndarray:
+def find_groups(samples: Samples, kind: str, stretch: Optional[int] = None, shaken: bool = False) -> np.ndarray:
     """A number per sample, from 0 in order of appearance. Named groups are joined with those that the samples show.
 
-    Overlapping windows are one group, or with `stretch` one for every so many window lengths.
+    Overlapping windows are one group, or with `stretch` one for every so many window lengths. With `shaken`, so are
+    images that differ only in where things lie, unless groups are named. That errs towards joining.
     """
     _, height, width, _ = samples.x.shape
     links = [] if samples.groups is None else [_equal(samples.groups)]
     if height > 1:
         points = _thumbnails(samples.x, SOUND_CELLS if kind == "sound" else IMAGE_CELLS)
         links += [_clusters(points), _shots(points)]
+        if shaken and kind == "image" and samples.groups is None and min(height, width) > 2 * MOST_WAVES:
+            links.append(_clusters(_spectra(samples.x)))
     elif width > 2 * SHARED_STEPS or samples.spans is not None:
         recordings, starts = _overlaps(samples.x) if samples.spans is None else _runs(samples.spans)
         links.append(_equal(recordings + len(samples) * (starts // (stretch * width) if stretch else 0)))
@@ -48,13 +52,14 @@ def find_groups(samples: Samples, kind: str, stretch: Optional[int] = None) -> n
 
 def named(samples: Samples, names: Any) -> Samples:
     """The samples with the groups that a caller has named, if any."""
-    if names is None:
-        return samples
-    if np.shape(names) != (len(samples),):
-        raise DataError(
-            f"There are {len(samples)} samples, but `groups` has the shape {np.shape(names)}. Name one each."
-        )
-    return replace(samples, groups=np.unique(np.asarray(names).astype(str), return_inverse=True)[1])
+    return samples if names is None else replace(samples, groups=numbered(names, len(samples)))
+
+
+def numbered(names: Any, count: int) -> np.ndarray:
+    """A number for each sample's group name."""
+    if np.shape(names) != (count,):
+        raise DataError(f"There are {count} samples, but `groups` has the shape {np.shape(names)}. Name one each.")
+    return np.unique(np.asarray(names).astype(str), return_inverse=True)[1]
 
 
 class _Sets:
@@ -83,17 +88,44 @@ def _equal(values: np.ndarray) -> Links:
 
 def _thumbnails(x: Any, cells: int) -> np.ndarray:
     """[samples, values] of the steps between neighbouring cells, at unit length: the same at any exposure."""
-    _, height, width, channels = x.shape
-    down, across = _pooling(height, cells), _pooling(width, cells)
-    size = 2 * len(down) * len(across) - len(down) - len(across)
+    height, width = (min(side, cells) for side in x.shape[1:3])
+    size = 2 * height * width - height - width
     projection = np.random.default_rng(0).standard_normal((size, MOST_VALUES), np.float32)
     points = np.empty((len(x), min(size, MOST_VALUES)), np.float32)
+    for rows, small in _shrunk(x, cells):
+        steps = np.hstack([np.diff(small, axis=axis).reshape(len(small), -1) for axis in (1, 2)])
+        points[rows] = steps @ projection if size > MOST_VALUES else steps
+    return _at_unit_length(points)
+
+
+def _spectra(x: Any) -> np.ndarray:
+    """[samples, values] of how strong each wave is, at unit length. A shift changes only the waves' phases."""
+    height, width = (min(side, SPECTRUM_CELLS) for side in x.shape[1:3])
+    # The edges fade, since a shift brings other things into view there.
+    window = np.outer(*(np.minimum(2 * np.bartlett(side + 2)[1:-1], 1) for side in (height, width)))
+    down, across = np.fft.fftfreq(height, 1 / height)[:, None], np.fft.rfftfreq(width, 1 / width)
+    waves = np.hypot(down, across)
+    used = (waves <= MOST_WAVES) & ((across > 0) | (down > 0))
+    points = np.empty((len(x), used.sum()), np.float32)
+    for rows, small in _shrunk(x, SPECTRUM_CELLS):
+        level = (small * window).sum(axis=(1, 2), keepdims=True) / window.sum()
+        strengths = (np.abs(np.fft.rfft2((small - level) * window)) * waves)[:, used]  # or long waves would rule
+        points[rows] = strengths - strengths.mean(axis=1, keepdims=True)
+    return _at_unit_length(points)
+
+
+def _shrunk(x: Any, cells: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """A few rows at a time, in grey and with at most so many cells a side."""
+    _, height, width, channels = x.shape
+    down, across = _pooling(height, cells), _pooling(width, cells)
     for part in chunks(x):
         for start in range(part.start, part.stop, 32):
-            block = np.asarray(x[start : min(start + 32, part.stop)], np.float32)
-            small = down @ (block.reshape(-1, channels) @ np.ones(channels, np.float32)).reshape(-1, height, width)
-            steps = np.hstack([np.diff(small @ across.T, axis=axis).reshape(len(block), -1) for axis in (1, 2)])
-            points[start : start + len(block)] = steps @ projection if size > MOST_VALUES else steps
+            rows = slice(start, min(start + 32, part.stop))
+            grey = np.asarray(x[rows], np.float32).reshape(-1, channels) @ np.ones(channels, np.float32)
+            yield rows, down @ grey.reshape(-1, height, width) @ across.T
+
+
+def _at_unit_length(points: np.ndarray) -> np.ndarray:
     points /= np.sqrt(np.einsum("nv,nv->n", points, points))[:, None] + 1e-12
     return points
 

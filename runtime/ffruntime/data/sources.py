@@ -41,6 +41,8 @@ def load_dataset(source: Source, options: ReadOptions = DEFAULTS) -> Dataset:
     if not callable(found):
         return _listed_dataset(found, options)
     dataset = _dataset(_training_split(found, source), options)
+    if dataset.train.groups is not None:
+        dataset = replace(dataset, account=replace(dataset.account, groups="the array `groups`"))
     test = found("test")
     if test is None or test.y is None:
         return dataset
@@ -80,7 +82,7 @@ def _find(source: Source, wanted: Wanted) -> Union["Listing", Splits]:
     """The files that are samples, or else what reads the splits of a set that is stored whole."""
     from ffruntime.data.layouts import arrange, builtin
 
-    names = [source] if isinstance(source, (str, os.PathLike)) else list(source)
+    names = _names(source)
     paths = [Path(name).expanduser() for name in names]
     # Path.is_dir and Path.exists raise on a name that is too long.
     tables = [path.suffix.lower() in SUFFIXES["table"] and not os.path.isdir(path) for path in paths]  # noqa: PTH112
@@ -111,6 +113,14 @@ def _find(source: Source, wanted: Wanted) -> Union["Listing", Splits]:
     return arrange.list_folder(path, wanted)
 
 
+def _names(source: Source) -> list[Union[str, Path]]:
+    return [source] if isinstance(source, (str, os.PathLike)) else list(source)
+
+
+def _shown(source: Source) -> str:
+    return ", ".join(map(str, _names(source)))
+
+
 def _labelled(listing: "Listing") -> Splits:
     from ffruntime.data.layouts import arrange
 
@@ -119,14 +129,14 @@ def _labelled(listing: "Listing") -> Splits:
     return listing.raw
 
 
-def _training_split(read: Splits, source: object) -> Raw:
+def _training_split(read: Splits, source: Source) -> Raw:
     raw = read("train")
     if raw is None:
-        raise DataError(f"{source} has only a test split, and nothing learns from that. Pass data to train on.")
+        raise DataError(f"{_shown(source)} has only a test split, and nothing learns from that. Pass data to train on.")
     return raw
 
 
-def _chosen_split(read: Splits, source: object, split: Split) -> Raw:
+def _chosen_split(read: Splits, source: Source, split: Split) -> Raw:
     if split != "train":
         held = [raw for name in dict.fromkeys((split, "validation")) if (raw := read(name))]
         if held:
@@ -134,7 +144,7 @@ def _chosen_split(read: Splits, source: object, split: Split) -> Raw:
     raw = _training_split(read, source)
     if split == "train" and raw.unread:
         raise DataError(
-            f"{source} has no labels in `y`, but has {quoted(raw.unread)} with one entry per sample. "
+            f"{_shown(source)} has no labels in `y`, but has {quoted(raw.unread)} with one entry per sample. "
             "Save labels as y (y_train beside x_train), or save x alone to learn without them."
         )
     return raw
@@ -215,7 +225,7 @@ def _samples(raw: Raw, preprocessing: Preprocessing, task: Task, color: str = "r
         return recorded_samples(raw, preprocessing, task)
     y = None if raw.y is None else labels.encode(raw.y, task, raw.names)
     if not _are_files(raw.x):
-        return Samples(arrays.convert(raw.x, preprocessing, color), y)
+        return Samples(arrays.convert(raw.x, preprocessing, color), y, raw.groups)
     x, files = media.decode_files(raw.x, preprocessing)
     groups = files if raw.groups is None else raw.groups[files]
     return Samples(x, None if y is None else y[files], groups if len(np.unique(groups)) < len(groups) else None)

@@ -14,6 +14,7 @@ from ffruntime.learn.context import LearningContext, in_batches
 
 FOLDS = 3
 FEWEST_GROUPS = 5
+FEW_GROUPS = 20  # with fewer, a decline advises more
 LARGEST_GROUP = 4  # times the median one
 STRETCH = 2  # window lengths of a recording that count as one group
 MOST_JUDGED = 1000  # statistics and validation gain little from more
@@ -40,7 +41,7 @@ class UpdateSamples:
             if not blank and (digest not in digests or kind == "table"):  # rows of a table may repeat by right
                 digests.add(digest)
                 usable[row] = True
-        groups = find_groups(replace(samples, groups=_named_groups(samples)), kind, STRETCH)
+        groups = find_groups(replace(samples, groups=_named_groups(samples)), kind, STRETCH, shaken=True)
         kept = np.flatnonzero(usable)[_thinned(groups[usable])]
         x = context.on_disk(samples.x[row : row + 1] for row in kept)
         return cls(

@@ -19,7 +19,7 @@ from ffruntime.learn.context import LearningContext
 from ffruntime.learn.memory import STATS
 from ffruntime.learn.options import Options
 from ffruntime.learn.requantize import in_float
-from ffruntime.learn.samples import FOLDS, UpdateSamples
+from ffruntime.learn.samples import FEW_GROUPS, FOLDS, UpdateSamples
 from ffruntime.learn.search import Outcome, Search
 
 
@@ -59,7 +59,7 @@ def _record(outcome: Outcome, samples: UpdateSamples, generation: int) -> Update
     update = Update(
         kept=False,
         generation=generation,
-        reason=outcome.objection or _account(outcome, samples),
+        reason=_refusal(outcome, samples) if outcome.objection else _account(outcome, samples),
         samples=len(samples),
         labelled=samples.y is not None,
         parent=generation,
@@ -77,6 +77,13 @@ def _record(outcome: Outcome, samples: UpdateSamples, generation: int) -> Update
     return replace(
         update, levels=after.levels, layers=tuple(n for n, found in by_layer.items() if found), changes=changes
     )
+
+
+def _refusal(outcome: Outcome, samples: UpdateSamples) -> str:
+    """What was tried on few groups may have failed for that alone."""
+    few = outcome.after is not None and samples.group_count < FEW_GROUPS
+    advice = f" First collect more scenes or recordings: these are only {samples.group_count}." if few else ""
+    return f"{outcome.objection}{advice}"
 
 
 def _account(outcome: Outcome, samples: UpdateSamples) -> str:

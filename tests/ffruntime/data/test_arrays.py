@@ -275,3 +275,25 @@ def test_a_class_that_is_one_group_is_split_only_as_a_last_resort(caplog):
     assert hold_out(Samples(y, y, np.arange(20).clip(max=10) // 5), 0.2, 0)[1].y.tolist() == [0] * 5
     assert not caplog.text
     assert hold_out(Samples(y, y, y), 0.2, 0)[1].y.tolist() == [0, 0, 1, 1] and "flatter" in caplog.text
+
+
+@pytest.mark.parametrize("suffix", ["", "_train"])
+def test_an_npz_names_its_groups(tmp_path, suffix):
+    path, arrays = tmp_path / "set.npz", {f"x{suffix}": IMAGES, f"groups{suffix}": np.repeat(["a", "b", "c"], 4)}
+    expected = [0] * 4 + [1] * 4 + [2] * 4
+    np.savez(path, **arrays)
+    assert load_samples(path, PREPROCESSING, PETS, "train").groups.tolist() == expected
+    np.savez(path, **arrays, **{f"y{suffix}": LABELS})
+    assert load_samples(path, PREPROCESSING, PETS, "train").groups.tolist() == expected
+    assert load_dataset(path).train.groups.tolist() == expected
+    np.savez(path, x=IMAGES, y=LABELS, groups=[1, 2])
+    with pytest.raises(DataError, match="12 samples, but `groups` has the shape"):
+        load_dataset(path)
+
+
+@pytest.mark.parametrize("arrays", [{"x": IMAGES, "answers": LABELS}, {"x_test": IMAGES, "y_test": LABELS}])
+def test_errors_name_a_file_that_came_in_a_tuple(tmp_path, arrays):
+    np.savez(tmp_path / "set.npz", **arrays)
+    with pytest.raises(DataError) as caught:
+        load_samples((str(tmp_path / "set.npz"),), PREPROCESSING, PETS, "train")
+    assert str(caught.value).startswith(f"{tmp_path / 'set.npz'} has ")

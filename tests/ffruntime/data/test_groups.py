@@ -80,3 +80,22 @@ def test_named_groups_survive_near_duplicates_that_link_them_all(caplog):
     x = (random.integers(0, 250, (2, 16, 16, 1))[row % 2] + random.integers(0, 3, (30, 16, 16, 1))).astype(np.uint8)
     train, held = hold_out(with_groups(Samples(x, row % 2, row // 10), "image"), 0.2, 0)
     assert (len(set(train.groups)), len(set(held.groups))) == (2, 1) and "link all the groups" in caplog.text
+
+
+@pytest.mark.parametrize(("scenes", "frames"), [(3, 30), (40, 6), (200, 1)])
+def test_a_shake_of_three_pixels_leaves_a_scene_one_group(scenes, frames):
+    random = np.random.default_rng(0)
+    pictures = random.uniform(40, 200, (scenes, 13, 13, 1)).repeat(3, axis=1).repeat(3, axis=2)
+    scene = random.permutation(np.arange(scenes).repeat(frames))
+    corners = random.integers(0, 7, (len(scene), 2))
+    x = np.stack([pictures[each, a : a + 32, b : b + 32] for each, (a, b) in zip(scene, corners, strict=True)])
+    x = (x + random.normal(0, 3, x.shape)).astype(np.uint8)
+    assert same_partition(find_groups(Samples(x, None), "image", shaken=True), scene)
+
+
+def test_named_groups_keep_apart_images_that_differ_only_in_where_a_thing_lies():
+    x = np.zeros((8, 32, 32, 1), np.uint8)
+    for row, (a, b) in enumerate([(9, 9), (9, 19), (19, 9), (19, 19)]):
+        x[row, a : a + 4, b : b + 4] = x[row + 4, a : a + 1, b : b + 4] = 200
+    unnamed, named = (find_groups(Samples(x, None, names), "image", shaken=True) for names in (None, np.arange(8)))
+    assert len(set(unnamed[:4])) == 1 and len(set(named[:4])) == 4

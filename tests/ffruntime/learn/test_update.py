@@ -371,3 +371,20 @@ def test_predicting_loads_no_learning_code_and_learning_no_torch(model, taught, 
         "assert model.finetune(x).kept; assert not {'torch', 'onnx', 'click', 'fftrain'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, model.state.export, tmp_path / "x.npy"], check=True)
+
+
+@pytest.mark.parametrize("scenes", [8, 40])
+def test_a_decline_on_few_groups_asks_for_more_scenes(model, scenes):
+    x = np.random.default_rng(0).integers(0, 256, (80, 8, 8, 1), np.uint8)
+    update = model.finetune(x, groups=np.arange(80) % scenes)
+    assert not update.kept and ("collect more scenes" in update.reason) == (scenes == 8)
+
+
+def test_shaken_clips_count_as_their_scenes(tmp_path):
+    random, scene = np.random.default_rng(0), np.arange(3).repeat(30)
+    pictures = random.integers(0, 256, (3, 13, 13, 1), np.uint8).repeat(3, axis=1).repeat(3, axis=2)
+    corners = random.integers(0, 7, (90, 2))
+    x = np.stack([pictures[each, a : a + 32, b : b + 32] for each, (a, b) in zip(scene, corners, strict=True)])
+    trained = fftrain.fit(x, np.arange(90) % 3, model="8p", epochs=1, device="cpu")
+    ffexport.export(trained, "rpi", tmp_path / "bundle")
+    assert "check an update on: 3." in ffruntime.load(tmp_path / "bundle").finetune(x, scene).reason

@@ -12,6 +12,7 @@ from typing import Any, Optional
 import numpy as np
 
 from ffruntime.data.disk_array import read_array
+from ffruntime.data.groups import numbered
 from ffruntime.data.samples import Raw
 from ffruntime.errors import DataError
 from ffruntime.inputs.preprocess import quoted
@@ -61,11 +62,15 @@ def read_npz(path: Path, split: str) -> Optional[Raw]:
         for x, y in pairs:
             if x in members:
                 samples = _read_npy(archive.open(members[x]))
+                named = members.get(f"groups_{split}") or (members.get("groups") if split == "train" else None)
+                groups = numbered(_read_npy(archive.open(named)), len(samples)) if named else None
                 if y in members:
-                    return Raw(samples, _read_npy(archive.open(members[y])))
-                others = [name for key, name in members.items() if key not in (x, "x_test", "y_test")]
+                    return Raw(samples, _read_npy(archive.open(members[y])), groups=groups)
+                known = x, "x_test", "y_test", "groups", "groups_train", "groups_test"
+                others = [name for key, name in members.items() if key not in known]
                 shapes = {name[:-4]: _read_header(archive.open(name))[0] for name in others if name.endswith(".npy")}
-                return Raw(samples, unread=tuple(name for name in shapes if shapes[name][:1] == samples.shape[:1]))
+                unread = tuple(name for name in shapes if shapes[name][:1] == samples.shape[:1])
+                return Raw(samples, groups=groups, unread=unread)
         if not members.keys() & {"x", "x_train", "x_test"} and len(members) != 1:
             raise DataError(f"it holds {quoted(members) or 'nothing'}. Save it with np.savez(path, x=..., y=...).")
     return None
