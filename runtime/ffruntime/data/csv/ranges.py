@@ -17,10 +17,9 @@ log = logging.getLogger("ffedge")
 class Range:
     """Reads one column. Training had `low` to `high`, and the readings so far have been `least` to `most`."""
 
-    def __init__(self, name: str, schema: Schema) -> None:
+    def __init__(self, name: str, schema: Schema, known: Optional[tuple[str, float, float]]) -> None:
         self.name, self.codes, self.warned = name, codes_in(schema, name), False
         self.least, self.most = math.inf, -math.inf
-        known = next((entry for entry in schema.ranges if column_key(entry[0]) == column_key(name)), None)
         trained, self.low, self.high = known or (name, -math.inf, math.inf)
         self.margin = self.high - self.low or max(abs(self.low), 1)
         self.smallest, self.largest = max(self.low, -self.high, 0), max(-self.low, self.high)
@@ -31,8 +30,10 @@ class Range:
 
     def read(self, cell: str, numbers: Numbers) -> float:
         """An error code that training did not see is known by its look, and by lying far from every reading."""
-        value = numbers.read(self.bare(cell), self.fits)
+        value = numbers.read(self.bare(cell) if self.units else cell, self.fits)
         new = not self.least <= value <= self.most
+        if not (new or self.codes):
+            return value
         lone = new and self._is_far(value) and not self.least - self.margin <= value <= self.most + self.margin
         if (self.codes and is_code(value, self.codes)) or (lone and looks_like_code(value)):
             raise ValueError(f"is {value:g}, an error code")
@@ -64,9 +65,10 @@ class Ranges(dict[str, Range]):
 
     def __init__(self, schema: Optional[Schema]) -> None:
         self.schema = schema or Schema()
+        self._trained = {column_key(entry[0]): entry for entry in reversed(self.schema.ranges)}
 
     def __missing__(self, name: str) -> Range:
-        return self.setdefault(name, Range(name, self.schema))
+        return self.setdefault(name, Range(name, self.schema, self._trained.get(column_key(name))))
 
     def warn(self) -> None:
         """Once for each column whose readings lie far from those of training."""
