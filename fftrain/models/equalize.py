@@ -10,7 +10,7 @@ import numpy as np
 
 from ffruntime.graph.calibrate import Apply, batches, in_numpy, run_unrectified
 from ffruntime.graph.network import INPUT, Graph, Network
-from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops import Operation, readers
 from ffruntime.graph.ops.activation import FUNCTIONS, Activation
 from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.affine import Affine
@@ -82,7 +82,7 @@ def _extremes(network: Network, graph: Graph, x: np.ndarray, apply: Apply) -> Ex
         low, high = found[op.output].clip(*op.bounds)
         wanted[op.output] = np.stack([low, np.maximum(high, room)])
     for op in graph.ops:
-        if isinstance(op, Activation) and _readers(network, op.inputs[0]) == [op]:
+        if isinstance(op, Activation) and readers(network.ops, op.inputs[0]) == [op]:
             lowest = FUNCTIONS[op.function].domain[0] / op.gain(network.parameters, "input")
             wanted[op.inputs[0]] = np.maximum(wanted[op.inputs[0]], lowest)
     return wanted
@@ -130,14 +130,10 @@ def _free_groups(network: Network) -> Iterable[frozenset[str]]:
 
 def _has_own_factors(network: Network, op: Operation) -> bool:
     """Whether it is a gate whose factors can take any gain, so that its output need not be scaled as its input is."""
-    if not isinstance(op, Gate) or _readers(network, op.inputs[1]) != [op]:
+    if not isinstance(op, Gate) or readers(network.ops, op.inputs[1]) != [op]:
         return False
     maker = next(each for each in network.ops if each.output == op.inputs[1])
     return isinstance(maker, Activation) and maker.function not in ("relu", "relu6")
-
-
-def _readers(network: Network, name: str) -> list[Operation]:
-    return [op for op in network.ops if name in op.inputs]
 
 
 def _rescale(network: Network, op: Operation, parameters: Tensors, factors: Arrays, extremes: Extremes) -> Operation:

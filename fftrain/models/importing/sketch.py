@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ffruntime.graph.network import INPUT
-from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops import Operation, readers
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.tensors import Extent, Tensors
 from fftrain.models.importing.layout import Shape
@@ -107,7 +107,7 @@ class Sketch:
         return count
 
     def readers(self, tensor: str) -> list[Operation]:
-        return [op for op in self.makers.values() if tensor in op.inputs]
+        return readers(self.makers.values(), tensor)
 
     def keep_only(self, result: str) -> None:
         """Drop the operations that do not lead to `result`."""

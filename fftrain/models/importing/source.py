@@ -15,6 +15,7 @@ import torch
 from google.protobuf.message import DecodeError
 from torch import nn
 
+from ffruntime.bundle.foreign import TFLITE_MAGIC
 from ffruntime.errors import OptionError
 from fftrain.models.importing.layout import Shape, arrange, holds
 
@@ -24,7 +25,7 @@ def read_file(path: Path) -> onnx.ModelProto:
         content = path.read_bytes()
     except OSError as error:
         raise OptionError(f"Cannot read the network {path}: {error.strerror}. Check the path.") from None
-    if content[4:8] == b"TFL3":
+    if content[4:8] == TFLITE_MAGIC:
         raise OptionError(f"{path} is a TFLite file, and only ONNX can be imported. Export the float network as ONNX.")
     if content.startswith((b"PK\3\4", b"\x89HDF")):
         raise OptionError(f"{path} is a framework's own file, not ONNX. Convert it with torch.onnx.export or tf2onnx.")

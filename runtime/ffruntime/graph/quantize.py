@@ -7,7 +7,7 @@ from typing import Optional
 import numpy as np
 
 from ffruntime.graph.network import Layer, Network
-from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops import readers
 from ffruntime.graph.tensors import UNBOUNDED, Quantization, Range
 
 Ranges = Mapping[str, Range]
@@ -28,7 +28,7 @@ def quantize(network: Network, ranges: Ranges, layers: Optional[Sequence[Layer]]
         for name in int8_tensors([layer]):
             needed = np.clip(ranges[name], *makers[name].bounds).clip(*_domain(layer, name))
             quantization[name] = Quantization.covering(*needed.tolist())
-        free = {name for name, op in makers.items() if op.rescalable and len(_readers(layer, name)) == 1}
+        free = {name for name, op in makers.items() if op.rescalable and len(readers(layer.ops, name)) == 1}
         for op in layer.ops:
             allowed = {op.output} | (free - {layer.output})
             wanted = op.scales(network.extents[op.inputs[0]], parameters, quantization)
@@ -51,11 +51,7 @@ def dequantize(network: Network, layers: Optional[Sequence[Layer]] = None) -> Ne
     return replace(network, parameters=parameters, quantization=quantization)
 
 
-def _readers(layer: Layer, name: str) -> list[Operation]:
-    return [op for op in layer.ops if name in op.inputs]
-
-
 def _domain(layer: Layer, name: str) -> Range:
     """All that the readers of a tensor can tell apart. Later layers may read anything of the output."""
-    domains = [UNBOUNDED] if name == layer.output else [op.domain for op in _readers(layer, name)] or [UNBOUNDED]
+    domains = [UNBOUNDED] if name == layer.output else [op.domain for op in readers(layer.ops, name)] or [UNBOUNDED]
     return min(low for low, _ in domains), max(high for _, high in domains)

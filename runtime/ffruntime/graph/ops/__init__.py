@@ -4,7 +4,7 @@ An operation holds structure only. It writes one tensor, `output`, and its param
 `OUTPUT.weight`, `OUTPUT.bias`. It owns its shape, cost, result, gradient and quantisation.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -126,6 +126,10 @@ class Operation:
     def quantized(self, parameters: Arrays, quantization: Quantizations) -> Tensors:
         """Its parameters for an int8 network. An integer one comes with its unit, `NAME_scale`."""
         return {}
+
+
+def readers(ops: Iterable[Operation], tensor: str) -> list[Operation]:
+    return [op for op in ops if tensor in op.inputs]
 
 
 def rectify(x: np.ndarray, activation: Rectifier) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from ffruntime.data.disk_array import DiskArray
 from ffruntime.graph.calibrate import Moments
 from ffruntime.graph.network import Graph, Network
-from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops import Operation, readers
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.linear import Linear
 from ffruntime.graph.tape import Tape
@@ -121,7 +121,7 @@ def _thinning(graph: Graph) -> dict[str, Pair]:
     """Strides over large maps. A loss that reads only averages over places can be estimated from some of them."""
     strides = {}
     for op in graph.ops:
-        if isinstance(op, Conv) and all(reader.averages_places for reader in graph.ops if op.output in reader.inputs):
+        if isinstance(op, Conv) and all(reader.averages_places for reader in readers(graph.ops, op.output)):
             height, width, _ = graph.extents[op.output].shape
             down, across = max(height // SIDE_SEEN, 1), max(width // SIDE_SEEN, 1)
             costly = op.macs(graph.extents[op.inputs[0]], graph.parameters) > COSTLY_MACS * down * across
