@@ -21,6 +21,7 @@ from fftrain.models.blocks import Standardize
 from fftrain.models.equalize import equalized
 from fftrain.models.frozen import Frozen
 from fftrain.models.importing import import_network
+from fftrain.models.pretrained import pretrained_network
 from fftrain.models.torch_ops import apply_in_torch
 from fftrain.settings import Request, Settings
 from fftrain.training.budget import largest_fitting
@@ -29,7 +30,7 @@ from fftrain.training.finish import MOST_SEEN, calibration_rows, measured, with_
 from fftrain.training.scoring import prepared_batches
 from fftrain.transfer import own_classifier, readouts
 from fftrain.transfer.correction import corrected_biases
-from fftrain.transfer.start import Foreign
+from fftrain.transfer.start import Foreign, Pretrained
 
 HONOURED = ("seed", "augment", "max_flash", "max_ram", "max_macs")
 SAMPLES_PER_SUM = 256  # a sum of outer products is quick only over many samples at once
@@ -50,23 +51,27 @@ def refuse_training_options(request: Request, resume: bool) -> None:
 
 
 def fit_pretrained(
-    start: Foreign | Checkpoint, dataset: Dataset, validation: Samples, request: Request, device: torch.device
+    start: Foreign | Pretrained | Checkpoint,
+    dataset: Dataset,
+    validation: Samples,
+    request: Request,
+    device: torch.device,
 ) -> Checkpoint:
     if dataset.task.horizon:
         raise OptionError("A pretrained network cannot forecast. Leave out --model, or use --predict.")
     network, classifier, settings = _backbone(start, dataset, request.seed)
-    is_own = isinstance(start, Foreign) or start.summary.own_classifier
+    is_own = start.summary.own_classifier if isinstance(start, Checkpoint) else True
     seen = spread(dataset.train, MOST_SEEN)
     some = seen.x[calibration_rows(network, seen)]
     fit = _Fit(_equalized(network, classifier if is_own else (), some), classifier, is_own, device)
     fit.keep_within(replace(request, model=settings.model))
-    name = start.name if isinstance(start, Foreign) else "the checkpoint"
+    name = "the checkpoint" if isinstance(start, Checkpoint) else start.name
     log.info(
         f"Fitting readouts to the {len(network.layers)} layers of {name} on {device}: {len(dataset.train):,} "
         f"samples of {'x'.join(map(str, dataset.preprocessing.shape))}, and {len(validation):,} to validate on."
     )
     advice = own_classifier.input_advice(start, dataset.preprocessing.dtype == "uint8")
-    reorders = isinstance(start, Foreign) or start.network.task != dataset.task
+    reorders = not isinstance(start, Checkpoint) or start.network.task != dataset.task
     network, outputs, is_own = fit.run(dataset.train, validation, reorders, advice)
     y = np.asarray(validation.y)
     module = Frozen(network).to(device)
@@ -92,7 +97,9 @@ def _equalized(backbone: Network, classifier: Classifier, x: np.ndarray) -> Netw
     return replace(whole, layers=(*earlier, replace(changed, ops=changed.ops[: len(last.ops)])))
 
 
-def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple[Network, Classifier, Settings]:
+def _backbone(
+    start: Foreign | Pretrained | Checkpoint, dataset: Dataset, seed: int
+) -> tuple[Network, Classifier, Settings]:
     """A network without readouts, for the data's task."""
     if isinstance(start, Foreign):
         some = spread(dataset.train, MOST_SEEN).x
@@ -100,6 +107,10 @@ def _backbone(start: Foreign | Checkpoint, dataset: Dataset, seed: int) -> tuple
         layers, parameters, quantization = tuple(found.layers), dict(found.parameters), found.quantization
         classifier = tuple(found.classifier)
         settings = Settings.of_pretrained(start.name, seed, start.mean, start.deviation)
+    elif isinstance(start, Pretrained):
+        old, classifier = pretrained_network(start.name, dataset.preprocessing, dataset.task, start.weights), ()
+        layers, parameters, quantization = old.layers, dict(old.parameters), dict(old.quantization)
+        settings = Settings.of_pretrained(start.name, seed, (), ())
     else:
         old, last = start.network, start.network.layers[-1]
         layers, parameters, quantization = readouts.without_readouts(old), dict(old.parameters), dict(old.quantization)

@@ -9,7 +9,7 @@ from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
 from ffruntime.graph.network import Network
 from ffruntime.inputs.preprocess import quoted
 from fftrain.checkpoint import Checkpoint
-from fftrain.transfer.start import Foreign
+from fftrain.transfer.start import Foreign, Pretrained
 
 log = logging.getLogger("ffedge")
 
@@ -30,7 +30,7 @@ def for_task(own: LinearMap, network: Network) -> LinearMap | None:
     return LinearMap(weight / gain[:, None], (bias - offset) / gain)
 
 
-def input_advice(start: Foreign | Checkpoint, pixels: bool) -> str:
+def input_advice(start: Foreign | Pretrained | Checkpoint, pixels: bool) -> str:
     """What may help a network that does badly on its own task."""
     if not isinstance(start, Foreign):
         return "check that the data is of the kind that the checkpoint was made from."

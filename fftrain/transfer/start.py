@@ -10,6 +10,7 @@ from torch import nn
 
 from ffruntime.errors import OptionError
 from fftrain.checkpoint import Checkpoint, read_checkpoint
+from fftrain.models.pretrained import PRETRAINED_PRESETS
 from fftrain.models.sequential import spec_of
 from fftrain.trained import Trained
 
@@ -29,7 +30,15 @@ class Foreign:
         return self.source.name if isinstance(self.source, Path) else type(self.source).__name__
 
 
-Start = str | Foreign | Checkpoint | None  # text is a SPEC or a preset
+@dataclass(frozen=True)
+class Pretrained:
+    """One of the pretrained presets."""
+
+    name: str
+    weights: Path | None = None  # a folder to use in place of the hub
+
+
+Start = str | Foreign | Pretrained | Checkpoint | None  # text is a SPEC, or a preset to train from nothing
 
 
 def file_of(model: Any) -> Path | None:
@@ -38,13 +47,17 @@ def file_of(model: Any) -> Path | None:
     return Path(model).expanduser() if named else None
 
 
-def start_of(model: Any, pretrained: bool, mean: PerChannel, deviation: PerChannel) -> Start:
-    file = file_of(model)
+def start_of(
+    model: Any, pretrained: bool, mean: PerChannel, deviation: PerChannel, weights: str | Path | None
+) -> Start:
+    file, is_preset = file_of(model), isinstance(model, str) and model.lower() in PRETRAINED_PRESETS
+    if weights is not None and not is_preset:
+        raise OptionError(f"--weights is for --model {' or '.join(PRETRAINED_PRESETS)}. Name one, or leave it out.")
     if file and not file.exists():
         raise OptionError(f"There is no {file}. --model is a preset, a SPEC such as 16p,32p, an .onnx or a checkpoint.")
     if (file and file.suffix.lower() == ".onnx") or (pretrained and isinstance(model, nn.Module)):
         return Foreign(file or model, _numbers("mean", mean, -np.inf), _numbers("deviation", deviation, 0))
-    if pretrained:
+    if pretrained and not is_preset:
         raise OptionError(
             "pretrained=True keeps the weights of a torch.nn.Module. Give one as model=, or leave it out."
         )
@@ -53,6 +66,8 @@ def start_of(model: Any, pretrained: bool, mean: PerChannel, deviation: PerChann
             "--mean and --deviation say what an imported network was trained on. Leave them out: "
             "any other model standardises its own input, and a checkpoint remembers how."
         )
+    if is_preset:
+        return Pretrained(model.lower(), None if weights is None else Path(weights).expanduser())
     if file:
         return read_checkpoint(file)
     if isinstance(model, Trained):
@@ -64,11 +79,11 @@ def start_of(model: Any, pretrained: bool, mean: PerChannel, deviation: PerChann
     raise OptionError(f"The model is a {type(model).__name__}. Give a SPEC, a path, a Trained or a torch.nn.Module.")
 
 
-def frozen_of(start: Start) -> Foreign | Checkpoint | None:
+def frozen_of(start: Start) -> Foreign | Pretrained | Checkpoint | None:
     """The start, if it is one whose weights stay as they are."""
     if isinstance(start, Checkpoint):
         return start if start.summary.settings.is_pretrained else None
-    return start if isinstance(start, Foreign) else None
+    return start if isinstance(start, Foreign | Pretrained) else None
 
 
 def _numbers(option: str, given: PerChannel, above: float) -> tuple[float, ...]:
