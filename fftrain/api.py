@@ -15,13 +15,14 @@ from ffruntime.data import Dataset, ReadOptions, Samples
 from ffruntime.data.split import warn_of_leaks
 from ffruntime.errors import DataError, OptionError
 from fftrain.checkpoint import Checkpoint
+from fftrain.models.pretrained import SIDE
 from fftrain.settings import Request
 from fftrain.trained import Trained
 from fftrain.training.account import account_of
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
 from fftrain.transfer.reading import Source, read_as_before, read_as_declared
-from fftrain.transfer.start import Foreign, PerChannel, Start, frozen_of, start_of
+from fftrain.transfer.start import Foreign, PerChannel, Pretrained, Start, frozen_of, start_of
 
 FROM_TEXT: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("max_flash", "max_ram"), lambda size: units.parse(size, units.BYTES)),
@@ -39,6 +40,7 @@ def fit(
     pretrained: bool = False,
     mean: PerChannel = None,
     deviation: PerChannel = None,
+    weights: str | Path | None = None,
     validation: Any = None,
     output: str | Path | None = None,
     report: str | Path | None = None,
@@ -52,7 +54,7 @@ def fit(
     may also be a `Trained` to go on from, an `nn.Sequential` to train anew or, with `pretrained`, any module whose
     weights are to stay. Under `torchrun`, every process but the first gets None.
     """
-    start = start_of(model, pretrained, mean, deviation)
+    start = start_of(model, pretrained, mean, deviation, weights)
     options["model"] = start if isinstance(start, str) else None
     for name, read in FROM_TEXT.items():
         if isinstance(options.get(name), str):
@@ -100,6 +102,8 @@ def fit(
 
 
 def _read(source: Source, reading: ReadOptions, start: Start) -> Dataset:
+    if isinstance(start, Pretrained):
+        return source.dataset(replace(reading, preferred_size=(SIDE, SIDE)))
     if isinstance(start, Foreign):
         from fftrain.models.importing import declared_shape
 

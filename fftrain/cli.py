@@ -8,6 +8,7 @@ import click
 from ffruntime.base.console import Command, Quantity, harmless, json_option, print_json, print_table
 from ffruntime.base.records import to_plain
 from ffruntime.base.units import BYTES, COUNTS
+from fftrain.models.pretrained import PRETRAINED_PRESETS
 from fftrain.models.spec import PRESETS
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
     return int(sides[0]), int(sides[-1])
 
 
-@click.command(cls=Command, epilog=f"Presets: {', '.join(PRESETS)}.")
+@click.command(
+    cls=Command, epilog=f"Presets: {', '.join(PRESETS)}. Pretrained, for photos: {', '.join(PRETRAINED_PRESETS)}."
+)
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", type=Path, default="model.pt", show_default=True, help="The checkpoint to write.")
 @click.option(
@@ -37,6 +40,7 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
     metavar="PRESET|SPEC|FILE",
     help="A preset; layers such as 16p,32p,32x4,d128; a trained network as .onnx; or a checkpoint to go on from.",
 )
+@click.option("--weights", type=Path, metavar="FOLDER", help="A pretrained preset's weights, in place of a download.")
 @click.option(
     "--mean", metavar="M[,M,M]", help="ONNX: what its training subtracted from pixels in 0-1, or from sensor values."
 )
