@@ -52,7 +52,8 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--lr", type=float, help="The peak learning rate.")
 @click.option("--batch-size", type=int)
 @click.option("--optimizer", type=click.Choice(["muon", "adamw"], case_sensitive=False))
-@click.option("--no-augment", is_flag=True, help="Never shift or mirror a sample.")
+@click.option("--no-augment", is_flag=True, help="Never shift, mirror or turn a sample.")
+@click.option("--vector", "vectors", metavar="X,Y,Z", multiple=True, help="Columns that turn with the sensor, or none.")
 @click.option("--recipe", type=click.Choice(["ours", "paper"]), default="ours", help="paper: the method as published.")
 @click.option(
     "--rule-option", "rule_options", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="A rule's setting."

@@ -25,6 +25,7 @@ class Request:
     batch_size: int | None = None
     optimizer: Literal["muon", "adamw"] | None = None
     augment: bool = True
+    vectors: tuple[str, ...] = ()  # each names three columns, with commas between
     rule_options: dict[str, Value] = field(default_factory=dict)
     recipe: Literal["ours", "paper"] = "ours"
     max_flash: float | None = None  # bytes
@@ -32,6 +33,7 @@ class Request:
     max_macs: float | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "vectors", (self.vectors,) if isinstance(self.vectors, str) else tuple(self.vectors))
         for name, choices in ("chunk", (1, 2)), ("optimizer", ("muon", "adamw")), ("recipe", ("ours", "paper")):
             if getattr(self, name) not in (None, *choices):
                 raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {choices[0]} or {choices[1]}.")
@@ -58,6 +60,9 @@ class Settings:
     flip: bool = False
     shift: tuple[int, int] = (0, 0)
     cutout: int = 0
+    vectors: tuple[tuple[int, int, int], ...] = ()  # the channels of each
+    turn: float = 0.0  # the usual angle, in degrees, by which they are turned
+    epochs_on_all: int = 0  # that follow the others, with the validation samples too
     mean: tuple[float, ...] = ()  # of the input that a pretrained network was trained on
     deviation: tuple[float, ...] = ()
 

@@ -66,10 +66,10 @@ class Convolution(nn.Module):
 
     def __init__(self, spec: LayerSpec, shape: Shape, bias: bool = False, groups: int = 1) -> None:
         super().__init__()
-        if spec.expansion:
+        if spec.expansion or not spec.width:
             raise OptionError(
-                f"This rule's layers are one convolution each, and {spec} is a block. "
-                "Use --rule energy or backprop, or a SPEC without x."
+                f"This rule's layers are one convolution each, and {spec} is {'a block' if spec.width else 'none'}. "
+                f"Use --rule energy or backprop, or a SPEC without {'x' if spec.width else spec}."
             )
         self.dense, self.groups = spec.dense, groups
         *sides, channels = (1, 1, math.prod(shape)) if spec.dense else shape
@@ -153,6 +153,26 @@ class Body(nn.Module):
 
     def describe(self, draft: Draft, source: str) -> str:
         raise NotImplementedError
+
+
+class Inputs(Body):
+    """The standardised sample as it is."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self._shape = shape
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def describe(self, draft: Draft, source: str) -> str:
+        if source == INPUT:
+            raise OptionError("A readout straight on the inputs is for tables and sensors. Use a SPEC without in.")
+        return source
 
 
 class NormedBody(Body):

@@ -59,6 +59,21 @@ class GridEnergy(Readout):
         return draft.add(Linear, "scores", energy, weight=self.linear.weight, bias=self.linear.bias)
 
 
+class Straight(Readout):
+    """A linear map of the values themselves: logistic regression for classes, and ridge regression for numbers."""
+
+    def __init__(self, shape: Shape, outputs: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(math.prod(shape), outputs)
+        nn.init.zeros_(self.linear.weight)
+
+    def forward(self, activity: Tensor) -> Tensor:  # [batch, channels, height, width]
+        return self.linear(flatten(activity)).float()
+
+    def describe(self, draft: Draft, source: str) -> str:
+        return draft.add(Linear, "scores", source, weight=self.linear.weight, bias=self.linear.bias)
+
+
 class GroupGoodness(Readout):
     """Each group owns an equal share of the channels; its goodness is their mean energy."""
 

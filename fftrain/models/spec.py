@@ -8,6 +8,7 @@ from ffruntime.base.limits import LAYERS
 from ffruntime.errors import OptionError
 
 WIDEST = 16384
+INPUTS = "in"
 
 PRESETS = {
     "nano": "16p,32p,48,64p,96",
@@ -26,7 +27,7 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class LayerSpec:
-    width: int
+    width: int  # 0 for the inputs as they are, so that they get a readout
     dense: bool = False
     kernel: int = 3
     margin: int = 1  # the zero padding on each side
@@ -35,6 +36,8 @@ class LayerSpec:
     expansion: int = 0  # above 0, it is an inverted residual block, this many times as wide inside as its input
 
     def __str__(self) -> str:
+        if not self.width:
+            return INPUTS
         if self.dense:
             return f"d{self.width}"
         kernel = f"k{self.kernel}" * (self.kernel != 3) + f"m{self.margin}" * (self.margin != (self.kernel - 1) // 2)
@@ -50,10 +53,14 @@ def parse_spec(model: str) -> tuple[LayerSpec, ...]:
     layers = tuple(_parse_layer(word, model) for word in words)
     if any(before.dense and not after.dense for before, after in pairwise(layers)):
         raise OptionError(f"In {model!r} a convolution follows a dense layer. Put the dense layers last.")
+    if not all(layer.width for layer in layers[1:]) or not layers[-1].width:
+        raise OptionError(f"In {model!r}, {INPUTS} can only come first, with a layer after it.")
     return layers
 
 
 def _parse_layer(word: str, model: str) -> LayerSpec:
+    if word == INPUTS:
+        return LayerSpec(0)
     match = re.fullmatch(r"d([1-9]\d*)|([1-9]\d*)((?:[kx][1-9]\d?|m\d|s|p)*)", word)
     if not match:
         raise OptionError(

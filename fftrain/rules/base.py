@@ -13,9 +13,9 @@ from ffruntime.graph.exits import Plan, usual_plans
 from ffruntime.graph.network import Loss, Network
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
-from fftrain.models.blocks import Body, InvertedResidual, NormedBody, Shape, Standardize
+from fftrain.models.blocks import Body, Inputs, InvertedResidual, NormedBody, Shape, Standardize
 from fftrain.models.draft import Draft, tensor_name
-from fftrain.models.readouts import GridEnergy, Head, Readout
+from fftrain.models.readouts import GridEnergy, Head, Readout, Straight
 from fftrain.models.spec import LayerSpec
 
 Signal = tuple[Tensor, ...]  # what one layer hands to the next in training; the first entry is its activity
@@ -70,10 +70,13 @@ class Rule(nn.Module):
         return {}
 
     def body(self, number: int, spec: LayerSpec, shape: Shape) -> Body:
+        if not spec.width:
+            return Inputs(shape)
         return InvertedResidual(spec, shape) if spec.expansion else NormedBody(spec, shape)
 
     def readout(self, number: int, shape: Shape) -> Readout | None:
-        return GridEnergy(shape, self.task.outputs)
+        kind = Straight if isinstance(self.bodies[number - 1], Inputs) else GridEnergy
+        return kind(shape, self.task.outputs)
 
     def loss(self, scores: Tensor, target: Tensor) -> Tensor:
         """One layer's loss, from its readout's [batch, outputs] and class indices or standardised values."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.rules.base import Rule, Signal
 from fftrain.rules.registry import register
 
@@ -18,6 +20,11 @@ class Energy(Rule):
 
     chunk = 2
     regresses = True
+
+    @classmethod
+    def suggest_model(cls, preprocessing: Preprocessing, task: Task) -> str | None:
+        is_row = preprocessing.shape[:2] == (1, 1) and preprocessing.kind != "image"
+        return "in,d128,d64" if is_row and cls.local else None
 
     def loss(self, scores: Tensor, target: Tensor) -> Tensor:
         if self.task.classifies:

@@ -74,5 +74,8 @@ def _widths(layers: tuple[LayerSpec, ...]) -> Iterator[str]:
     def aligned(width: float) -> int:
         return 8 * round(width / 8) or max(round(width), 2)
 
-    scaled = ([replace(layer, width=aligned(layer.width * factor)) for layer in layers] for factor in WIDTH_FACTORS)
+    scaled = (
+        [replace(layer, width=layer.width and aligned(layer.width * factor)) for layer in layers]
+        for factor in WIDTH_FACTORS
+    )
     return iter(dict.fromkeys(",".join(map(str, candidate)) for candidate in scaled))

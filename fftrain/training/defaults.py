@@ -14,6 +14,7 @@ from fftrain.rules.registry import build_rule, find_rule, parse_options
 from fftrain.settings import Request, Settings
 from fftrain.training.augment import mirroring_keeps_labels
 from fftrain.training.budget import largest_fitting
+from fftrain.training.motion import vectors_of
 from fftrain.training.optimizer import RATES
 
 SAMPLES_TO_SEE = 700_000
@@ -48,7 +49,9 @@ def settle(request: Request, dataset: Dataset) -> Settings:
         return build_rule(dataclasses.replace(settings, model=spec), preprocessing, task)
 
     settings = dataclasses.replace(settings, model=largest_fitting(settings.model, request, build))
-    return _with_augmentation(settings, dataset) if request.augment and not paper else settings
+    if not (paper or task.horizon):
+        settings = dataclasses.replace(settings, epochs_on_all=_epochs_on_all(settings.epochs, dataset))
+    return _with_augmentation(settings, request, dataset) if request.augment and not paper else settings
 
 
 def suggest_model(preprocessing: Preprocessing) -> str:
@@ -75,8 +78,20 @@ def spread_rows(samples: Samples, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(len(samples))[:most])
 
 
-def _with_augmentation(settings: Settings, dataset: Dataset) -> Settings:
+def _epochs_on_all(epochs: int, dataset: Dataset) -> int:
+    """A held-out group or stretch of time is a kind of sample that training lacks. The larger it is, the longer."""
+    whole = dataset.whole
+    if whole is None or (whole.groups is None and whole.spans is None):
+        return 0
+    return round(2 * epochs * (1 - len(dataset.train) / len(whole)))
+
+
+def _with_augmentation(settings: Settings, request: Request, dataset: Dataset) -> Settings:
     height, width, _ = dataset.preprocessing.shape
+    vectors = vectors_of(dataset.preprocessing, request.vectors)
+    if dataset.preprocessing.kind == "series" and dataset.task.classifies:
+        shift = width // 8 * (dataset.preprocessing.takes == "whole")  # a log's windows begin anywhere as it is
+        return dataclasses.replace(settings, vectors=vectors, shift=(0, shift))
     if dataset.preprocessing.kind == "sound":
         return dataclasses.replace(settings, shift=(height // 32, width // 8))
     if dataset.preprocessing.kind != "image" or not dataset.task.classifies:

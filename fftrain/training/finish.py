@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ffruntime.forecast.mixture import rehearse
 from ffruntime.graph.calibrate import calibrate_and_read
 from ffruntime.graph.exits import Outputs, answer_in_mode, choose_modes
 from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
-from ffruntime.graph.network import EARLY_EXIT, ONE_PASS, Network
+from ffruntime.graph.network import EARLY_EXIT, ONE_PASS, Mode, Network
 from ffruntime.measure.accuracy import persistence_error
 from fftrain.checkpoint import Checkpoint, Int8Check, Summary
 from fftrain.models.equalize import with_equalized_input
@@ -18,33 +19,42 @@ from fftrain.models.frozen import Frozen
 from fftrain.models.torch_ops import apply_in_torch
 from fftrain.rules.base import Rule
 from fftrain.settings import Settings
-from fftrain.training.changes import refit_to_changes
+from fftrain.training.convex import refit_to_changes, solve_for_inputs
 from fftrain.training.defaults import spread, spread_rows
-from fftrain.training.loop import Trainer
+from fftrain.training.loop import MOST_SEEN, Trainer
 from fftrain.training.scoring import layer_errors, one_pass_answers, outputs_of, settle_norms
 
-MOST_SEEN = 5000  # training samples, for the norms and the training error
+STRETCHES = 16  # of the validation rows. Those of one stretch err together, and count as one.
 CALIBRATION_MACS = 4e10  # of samples times MACs: a few seconds of numpy
 CHECK_MACS, FEWEST_CHECKED = 1e10, 300  # the same for the check of int8, and the samples that it takes anyway
 
 log = logging.getLogger("ffedge")
 
 
-def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
-    rule = trainer.rule
-    seen = spread(trainer.train, MOST_SEEN)
-    settle_norms(rule, seen.x, np.asarray(seen.y))
-    if rule.task.horizon and trainer.settings.recipe != "paper":
-        refit_to_changes(rule, trainer.train)
-    outputs, validation_y = outputs_of(rule, trainer.validation.x), np.asarray(rule.task.aims(trainer.validation).y)
-    network = rule.network()
-    if rule.task.horizon:  # a stream reads the units of its columns from the first operation, so that stays as it is
-        network = _with_warm_filters(network, trainer.train, trainer.validation)
-    else:
-        network = with_equalized_input(network, seen.x[calibration_rows(network, seen)])
-    network = replace(network, modes=choose_modes(network, rule.plans(), outputs, validation_y))
-    errors = layer_errors(rule, outputs, validation_y)
-    checkpoint = measured(rule, network, (trainer.train, trainer.validation, test), trainer.settings, errors)
+class Choice(NamedTuple):
+    """What the validation samples showed, while the network had not learned from them."""
+
+    network: Network
+    outputs: Outputs
+    layer_errors: tuple[float | None, ...]
+
+
+def choose(trainer: Trainer) -> Choice:
+    rule, network = trainer.rule, _settled(trainer)
+    outputs, y = outputs_of(rule, trainer.validation.x), np.asarray(rule.task.aims(trainer.validation).y)
+    modes = choose_modes(network, rule.plans(), outputs, y)
+    if not network.layers[0].convolutions and trainer.validation.spans is not None:
+        modes = _unless_regression_does(replace(network, modes=modes), rule, outputs, trainer.validation)
+    return Choice(replace(network, modes=modes), outputs, layer_errors(rule, outputs, y))
+
+
+def finish(trainer: Trainer, choice: Choice, test: Samples | None, on_all: Trainer | None = None) -> Checkpoint:
+    """`on_all` has gone on with the network since the choice."""
+    rule, (network, outputs, errors) = trainer.rule, choice
+    if on_all:
+        network, outputs = replace(_settled(on_all), modes=network.modes), outputs_of(rule, trainer.validation.x)
+    splits, seen = (trainer.train, trainer.validation, test), (on_all or trainer).seen()
+    checkpoint = measured(rule, network, splits, trainer.settings, errors, seen)
     checkpoint = with_int8_check(checkpoint, trainer.validation, outputs)
     held_out = {"validation": trainer.validation, "test": test} if rule.task.horizon else {}
     persistence = {split: persistence_error(samples) for split, samples in held_out.items() if samples}
@@ -61,9 +71,10 @@ def measured(
     splits: tuple[Samples, Samples, Samples | None],
     settings: Settings,
     errors_by_layer: tuple[float | None, ...],
+    seen: Samples | None = None,
 ) -> Checkpoint:
     """Calibrate a network that has its modes, and score it. The splits are for training, validation and test."""
-    seen, test = network.task.aims(spread(splits[0], MOST_SEEN)), splits[2] and network.task.aims(splits[2])
+    seen, test = network.task.aims(seen or spread(splits[0], MOST_SEEN)), splits[2] and network.task.aims(splits[2])
     first = calibration_rows(network, seen)
     rest = np.setdiff1d(np.arange(len(seen)), first)
     apply = apply_in_torch if isinstance(module, Frozen) else None
@@ -116,6 +127,29 @@ def with_int8_check(checkpoint: Checkpoint, validation: Samples, in_float: Outpu
     if warning := check.warning(int8.task.classifies):
         log.warning(warning)
     return replace(checkpoint, summary=replace(checkpoint.summary, int8=check))
+
+
+def _settled(trainer: Trainer) -> Network:
+    """The network as it stands, without modes."""
+    rule, seen = trainer.rule, trainer.seen()
+    settle_norms(rule, seen.x, np.asarray(seen.y))
+    solve_for_inputs(rule, trainer.train)
+    if not rule.task.horizon:
+        network = rule.network()
+        return with_equalized_input(network, seen.x[calibration_rows(network, seen)])
+    if trainer.settings.recipe != "paper":
+        refit_to_changes(rule, trainer.train)
+    # A stream reads the units of its columns from the first operation, so that is not equalised.
+    return _with_warm_filters(rule.network(), trainer.train, trainer.validation)
+
+
+def _unless_regression_does(network: Network, rule: Rule, outputs: Outputs, validation: Samples) -> dict[str, Mode]:
+    """Readings drift, and a regression on the inputs bears that best. So the layers must be clearly better."""
+    y, order = np.asarray(validation.y), np.argsort(np.asarray(validation.spans)[:, 0])
+    plain = replace(network, modes=choose_modes(replace(network, layers=network.layers[:1]), rule.plans(), outputs, y))
+    losses = (sample_losses(answer_in_mode(each, ONE_PASS, outputs), y)[order] for each in (network, plain))
+    stretches = np.arange(len(y)) * STRETCHES // len(y)
+    return network.modes if is_clearly_lower(*(np.bincount(stretches, each) for each in losses)) else plain.modes
 
 
 def _with_warm_filters(network: Network, train: Samples, validation: Samples) -> Network:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,26 @@ from ffruntime.data import Dataset, Samples
 from ffruntime.errors import FFError
 from fftrain.checkpoint import Epoch
 from fftrain.rules.base import Rule
+from fftrain.rules.registry import build_rule
 from fftrain.settings import Settings
 from fftrain.training.augment import Augmentation
-from fftrain.training.defaults import spread
+from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.hardware import Hardware
+from fftrain.training.motion import turned
 from fftrain.training.optimizer import Optimizer
 from fftrain.training.scoring import layer_errors, outputs_of
 from fftrain.training.step import Step
 
 BLOW_UP = 50  # an epoch whose loss is this many times that of the untrained network has diverged
+RATE_ON_ALL = 0.5
+MOST_SEEN = 5000  # training samples, for the norms, the ranges and the training error
+
+
+def untrained(settings: Settings, dataset: Dataset) -> Rule:
+    torch.manual_seed(settings.seed)
+    rule, some = build_rule(settings, dataset.preprocessing, dataset.task), spread(dataset.train, 10_000)
+    rule.fit_scales(some.x, np.asarray(some.y))
+    return rule
 
 
 class DivergenceError(FFError):
@@ -35,8 +47,7 @@ class Trainer:
         self, rule: Rule, settings: Settings, dataset: Dataset, validation: Samples, hardware: Hardware
     ) -> None:
         self.settings, self.train, self.validation, self.hardware = settings, dataset.train, validation, hardware
-        some = spread(self.train, 10_000)
-        rule.fit_scales(some.x, np.asarray(some.y))
+        self.dataset = dataset
         self.rule = rule.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = Optimizer(rule, settings.optimizer, settings.lr, hardware)
         augment = Augmentation(settings.flip, settings.shift, settings.cutout)
@@ -44,6 +55,32 @@ class Trainer:
         self.steps = len(self.train) // settings.batch_size
         self.history: list[Epoch] = []
         self._first_loss: float | None = None
+
+    def on_all(self) -> "Trainer":
+        """One that goes on with the same network, more gently, on the validation samples too."""
+        settings = replace(self.settings, epochs=self.settings.epochs_on_all, lr=self.settings.lr * RATE_ON_ALL)
+        dataset = replace(self.dataset, train=self.dataset.whole or self.train)
+        return Trainer(self.rule, settings, dataset, self.validation.take(slice(2)), self.hardware)
+
+    def varied(self, x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Raw samples as a device may meet them."""
+        return turned(x, self.settings.vectors, self.settings.turn, random), y
+
+    def seen(self) -> Samples:
+        """Some of the training samples, varied."""
+        some = self.train.take(spread_rows(self.train, MOST_SEEN))
+        x, y = self.varied(np.asarray(some.x), np.asarray(some.y), np.random.default_rng(0))
+        return replace(some, x=x, y=y)
+
+    def bar(self) -> tqdm:
+        total, done = self.settings.epochs * self.steps, len(self.history) * self.steps
+        hidden = True if self.hardware.rank else None  # None shows the bar on a terminal only
+        return tqdm(total=total, initial=done, unit="step", leave=False, disable=hidden)
+
+    def run(self) -> None:
+        with self.bar() as bar:
+            for _ in range(self.settings.epochs):
+                self.run_epoch(bar)
 
     def run_epoch(self, bar: tqdm) -> Epoch:
         done, settings, hardware = len(self.history), self.settings, self.hardware
@@ -55,7 +92,7 @@ class Trainer:
         for step, batch in enumerate(batches, done * self.steps):
             rows = batch[hardware.rank :: hardware.processes]
             self.optimizer.set_progress((step + 0.5) / (settings.epochs * self.steps))
-            losses.append(self.step(torch.from_numpy(self.train.x[rows]), torch.from_numpy(y[rows]), step))
+            losses.append(self.step(*map(torch.from_numpy, self.varied(self.train.x[rows], y[rows], random)), step))
             bar.update()
         self._first_loss = self._first_loss or abs(float(losses[0]))
         loss = float(torch.stack(losses).mean())

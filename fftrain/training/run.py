@@ -14,14 +14,14 @@ from ffruntime.data.split import with_groups
 from ffruntime.errors import OptionError
 from ffruntime.measure.accuracy import persistence_error
 from fftrain.checkpoint import Checkpoint, CheckpointError, Epoch, read_checkpoint
-from fftrain.rules.registry import build_rule
 from fftrain.settings import Request
 from fftrain.training.defaults import settle
-from fftrain.training.finish import finish
+from fftrain.training.finish import choose, finish
 from fftrain.training.hardware import claim_hardware
-from fftrain.training.loop import DivergenceError, Trainer
+from fftrain.training.loop import DivergenceError, Trainer, untrained
 from fftrain.training.outputs import is_replaceable, replaceable_like
 from fftrain.training.progress import Progress
+from fftrain.training.turning import with_bearable_turn
 from fftrain.training.warm_start import continuing, take_weights
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.15, 2500
@@ -31,8 +31,9 @@ log = logging.getLogger("ffedge")
 
 def split_off_validation(dataset: Dataset, seed: int) -> tuple[Dataset, Samples]:
     share = min(VALIDATION_SHARE, max(MOST_VALIDATION, 25 * dataset.task.outputs) / len(dataset.train))
-    train, validation = hold_out(with_groups(dataset.train, dataset.preprocessing.kind), share, seed)
-    return replace(dataset, train=train), validation
+    whole = with_groups(dataset.train, dataset.preprocessing.kind)
+    train, validation = hold_out(whole, share, seed)
+    return replace(dataset, train=train, whole=whole), validation
 
 
 def train(
@@ -52,8 +53,8 @@ def train(
         leads = hardware.rank == 0
         if settings.batch_size < 2 * hardware.processes:
             raise OptionError("Each process needs two samples a step. Raise --batch-size, or give more data.")
-        torch.manual_seed(settings.seed)
-        rule = build_rule(settings, dataset.preprocessing, dataset.task)
+        settings = with_bearable_turn(settings, dataset, validation, hardware)
+        rule = untrained(settings, dataset)
         trainer = Trainer(rule, settings, dataset, validation, hardware)
         if earlier:
             take_weights(rule, earlier)
@@ -68,9 +69,11 @@ def train(
                 f"on {hardware.device}: {len(dataset.train):,} samples, and {len(validation):,} to validate on."
             )
         _run_epochs(trainer, progress if leads else None, output)
-        if not leads:
+        choice = choose(trainer) if leads else None
+        on_all = _run_on_all(trainer.on_all()) if settings.epochs_on_all else None
+        if choice is None:
             return None
-        checkpoint = finish(trainer, dataset.test)
+        checkpoint = finish(trainer, choice, dataset.test, on_all)
     if output and progress:
         save(checkpoint, output, earlier)
         progress.path.unlink()
@@ -117,10 +120,7 @@ def _run_epochs(trainer: Trainer, progress: Progress | None, output: Path | None
     good = trainer.state()
     if leads and trainer.rule.task.horizon:
         log.info(f"Repeating the last value has a validation RMSE of {persistence_error(trainer.validation):.4g}.")
-    hidden = None if leads else True  # None shows the bar on a terminal only
-    with tqdm(
-        total=epochs * trainer.steps, initial=done * trainer.steps, unit="step", leave=False, disable=hidden
-    ) as bar:
+    with trainer.bar() as bar:
         for _ in range(done, epochs):
             try:
                 epoch = trainer.run_epoch(bar)
@@ -129,7 +129,7 @@ def _run_epochs(trainer: Trainer, progress: Progress | None, output: Path | None
                     raise
                 kept = replaceable_like(output.with_stem(f"{output.stem}.last-good"))
                 trainer.restore(good)
-                finish(trainer, None).save(kept)
+                finish(trainer, choose(trainer), None).save(kept)
                 raise DivergenceError(f"{error}\nEpoch {len(trainer.history)} is kept as {kept}.") from None
             good = trainer.state()
             if progress:
@@ -137,6 +137,16 @@ def _run_epochs(trainer: Trainer, progress: Progress | None, output: Path | None
             if leads:
                 with tqdm.external_write_mode():
                     log.info(_epoch_line(epoch, epochs, trainer.rule.task.classifies))
+
+
+def _run_on_all(trainer: Trainer) -> Trainer:
+    if trainer.hardware.rank == 0:
+        log.info(
+            f"Learning from the validation samples too, for {trainer.settings.epochs} more epoch(s). "
+            "The validation errors are those from before."
+        )
+    trainer.run()
+    return trainer
 
 
 def _epoch_line(epoch: Epoch, epochs: int, classifies: bool) -> str:

@@ -51,7 +51,7 @@ def recorded_dataset(raw: Raw, task: Task, options: ReadOptions) -> Dataset:
     if table.pace and not preprocessing.rate and counts_milliseconds(raw.x, table.columns.schema.time):
         preprocessing = replace(preprocessing, rate=float(f"{1000 / table.pace.usual:.4g}"))
         remarks.append("Took the time as milliseconds, as Edge Impulse writes it.")
-    samples, groups = _samples(table, raw, preprocessing, task)
+    samples, groups = _samples(table, raw, preprocessing, task, dense=True)
     return Dataset(
         samples, None, preprocessing, task, replace(account, groups=groups, remarks=(*account.remarks, *remarks))
     )
@@ -131,7 +131,9 @@ def _are_samples(starts: np.ndarray, stops: np.ndarray, preprocessing: Preproces
     return (lengths >= (SHORTEST if preprocessing.takes == "whole" else 1)) & (lengths <= LONGEST)
 
 
-def _samples(table: Table, raw: Raw, preprocessing: Preprocessing, task: Task) -> tuple[Samples, str]:
+def _samples(
+    table: Table, raw: Raw, preprocessing: Preprocessing, task: Task, dense: bool = False
+) -> tuple[Samples, str]:
     """The samples, and where their groups came from."""
     window, (firsts, ends) = preprocessing.shape[1], _takes(table)
     take_of = np.repeat(np.arange(len(firsts)), ends - firsts)
@@ -140,7 +142,7 @@ def _samples(table: Table, raw: Raw, preprocessing: Preprocessing, task: Task) -
     spans = np.stack([firsts, ends], axis=1)[single]
     long = (ends - firsts > LONGEST * window)[take_of]
     if long.any():
-        cut = windows.labelled_windows(replace(table, problems=[]), window, None, long & whole, take_of)
+        cut = windows.labelled_windows(replace(table, problems=[]), window, None, long & whole, take_of, dense)
         spans = np.sort(np.concatenate([spans, np.asarray(cut.spans)]), axis=0)
     starts, stops = spans.T
     if len(lost := firsts[np.setdiff1d(take_of, take_of[starts])]):

@@ -52,6 +52,7 @@ class Dataset:
     task: Task
     account: Account = field(default_factory=Account)
     validation: Optional[Samples] = None  # if the data has such a split
+    whole: Optional[Samples] = None  # once `train` has given up samples for validation, what it was before
 
 
 @dataclass(frozen=True)

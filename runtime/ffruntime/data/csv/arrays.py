@@ -12,7 +12,7 @@ import numpy as np
 
 from ffruntime.data.csv.cells import NOT_UTF8, Mark, Numbers
 from ffruntime.data.csv.columns import Columns
-from ffruntime.data.csv.order import oldest_first, pace_of, unwrapped
+from ffruntime.data.csv.order import drifts, oldest_first, pace_of, unwrapped
 from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.csv.sheet import open_sheet
 from ffruntime.data.disk_array import allocate, chunks, stack_rows
@@ -93,6 +93,17 @@ class Table:
         texts = {name: Text(text.cells, text.codes[rows]) for name, text in self.texts.items()}
         arrays = {name: getattr(self, name) for name in ("files", "lines", "paragraphs", "groups", "times")}
         return replace(self, values=values, texts=texts, **{n: a[rows] for n, a in arrays.items() if a is not None})
+
+    def moments(self) -> Optional[np.ndarray]:
+        """[rows, 2]: each row's place in time, as a span. None if neither a clock nor the readings show an order."""
+        rows = np.arange(len(self.lines))
+        if drifts(self.values):
+            rows = rows[::-1] if (self.steps < 0).sum() > (self.steps > 0).sum() else rows
+        elif self.times is not None:
+            rows = np.argsort(np.argsort(self.times, kind="stable"))
+        else:
+            return None
+        return rows[:, None] + [0, 1]
 
     def in_order(self) -> "Table":
         """Each file's groups one after another, and each of them oldest first."""

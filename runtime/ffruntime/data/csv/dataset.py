@@ -17,7 +17,7 @@ from ffruntime.data.csv.columns import NO_CODES, Columns, settle
 from ffruntime.data.csv.order import pace_of
 from ffruntime.data.csv.sheet import open_sheet, refuse_pipe
 from ffruntime.data.csv.spellings import distinct_names
-from ffruntime.data.disk_array import allocate, chunks, select
+from ffruntime.data.disk_array import allocate, chunks
 from ffruntime.data.rows import check_log
 from ffruntime.data.samples import Dataset, ReadOptions, Samples
 from ffruntime.errors import DataError, OptionError
@@ -54,7 +54,7 @@ def table_dataset(paths: Paths, options: ReadOptions) -> Dataset:
     preprocessing = preprocessing_of(table, window, () if task.horizon else task.targets)
     for name in table.columns.texts:
         table = _remarked(table, distinct_names(name, table.counts_in(name))[1])
-    samples = _samples(table, preprocessing, task)
+    samples = _samples(table, preprocessing, task, dense=True)
     if task.classifies and samples.y is not None and len(absent := np.setdiff1d(range(task.outputs), samples.y)):
         fix = f"lasts {window} rows. Use a shorter --window" if window else "is whole. Fill in their cells"
         log.warning("The model cannot learn %s: none of it %s.", quoted(task.labels[i] for i in absent), fix)
@@ -235,24 +235,24 @@ def _window_starts(table: Table, window: int, forecasts: bool) -> list[int]:
     return [start for first, last in whole for start in (*range(last if forecasts else first, last, window), last)]
 
 
-def _samples(table: Table, preprocessing: Preprocessing, task: Task) -> Samples:
+def _samples(table: Table, preprocessing: Preprocessing, task: Task, dense: bool = False) -> Samples:
     if task.horizon:
         return windows.forecast_windows(table, preprocessing.shape[1], task.horizon)
     y, labelled = targets.read_y(table, task)
     if preprocessing.kind == "series":
-        return windows.labelled_windows(table, preprocessing.shape[1], y, labelled)
+        return windows.labelled_windows(table, preprocessing.shape[1], y, labelled, dense=dense)
     x, problems = _features(table, preprocessing)
     groups: Optional[np.ndarray] = table.files if table.groups is None and len(table.paths) > 1 else table.groups
     kept = labelled & np.concatenate([~np.isnan(x[part]).any(axis=(1, 2, 3)) for part in chunks(x)])
+    spans = table.moments()
     if kept.all():
-        return Samples(x, y, groups)
+        return Samples(x, y, groups, spans)
     unlabelled = f"{table.place(int(np.argmin(kept)))}: {quoted(table.columns.targets)} has no usable value"
     cause = problems[0] if problems else unlabelled
     if kept.mean() < MOST_LEFT_OUT:
         raise DataError(f"{cause}. Most rows have such a fault: fill them in, or leave the column out.")
     log.warning("Left out %d row(s), such as %s.", (~kept).sum(), cause)
-    y, groups = (None if array is None else array[kept] for array in (y, groups))
-    return Samples(select(x, np.flatnonzero(kept)), y, groups)
+    return Samples(x, y, groups, spans).take(kept)
 
 
 def _features(table: Table, preprocessing: Preprocessing) -> tuple[np.ndarray, list[str]]:

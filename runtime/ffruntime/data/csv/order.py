@@ -33,6 +33,13 @@ def oldest_first(times: np.ndarray) -> np.ndarray:
     return rows[::-1] if backward > forward else rows
 
 
+def drifts(values: np.ndarray) -> bool:
+    """Whether most columns that vary stay close from one row to the next, as readings do and separate cases do not."""
+    some = np.nan_to_num(values[:10_000].astype(np.float64))
+    steps, spread = np.square(np.diff(some, axis=0)).sum(axis=0), some.var(axis=0) * len(some)
+    return bool(2 * np.count_nonzero(steps < spread / 4) > np.count_nonzero(spread))  # unrelated rows give 2, not 1/4
+
+
 def pace_of(steps: np.ndarray, values: np.ndarray) -> Optional[Pace]:
     """`steps` lead up to each row of `values`."""
     forward, still = np.sort(steps[steps > 0]), np.flatnonzero(steps == 0)

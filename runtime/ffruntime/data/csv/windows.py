@@ -12,7 +12,7 @@ from ffruntime.data.samples import Samples
 from ffruntime.errors import DataError
 from ffruntime.inputs.schema import LONGEST_BRIDGE
 
-ENOUGH_WINDOWS = 4000
+ENOUGH_WINDOWS, ENOUGH_TO_TRAIN = 4000, 20_000
 
 log = logging.getLogger("ffedge")
 
@@ -33,10 +33,12 @@ def labelled_windows(
     y: Optional[np.ndarray] = None,
     labelled: Optional[np.ndarray] = None,
     groups: Optional[np.ndarray] = None,
+    dense: bool = False,
 ) -> Samples:
     """Windows within which neither the class changes nor time jumps. A number to predict is that of the last row.
 
-    The arrays have an entry for each row. Without `groups`, they are the table's, or else its files.
+    The arrays have an entry for each row. Without `groups`, they are the table's, or else its files. Training
+    gains from `dense` windows.
     """
     values, whole = bridged(table)
     if groups is None:
@@ -47,7 +49,8 @@ def labelled_windows(
             ends |= np.diff(parts, prepend=parts[0]) != 0
     usable = whole if labelled is None else whole & labelled
     starts = _starts(table, usable, ends, window, "Record longer stretches of each label")
-    stride = min(max(len(starts) // ENOUGH_WINDOWS, window // 8, 1), max(window // 2, 1))
+    enough = ENOUGH_TO_TRAIN if dense else ENOUGH_WINDOWS
+    stride = min(max(len(starts) // enough, window // (16 if dense else 8), 1), max(window // 2, 1))
     first_of_run = np.maximum.accumulate(np.where(np.diff(starts, prepend=-2) > 1, starts, 0))
     starts = starts[(starts - first_of_run) % stride == 0]
     targets, groups = (None if array is None else array[starts + window - 1] for array in (y, groups))
