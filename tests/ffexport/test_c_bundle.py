@@ -160,7 +160,7 @@ def test_any_name_gives_its_own_identifier():
 
 
 def test_the_readme_recipe_turns_the_sound_vector_into_its_features():
-    sound = LogMel.covering(0.5, 8000, bands=12, frames=9)
+    sound = LogMel(8000, 4000, 800, 400, bands=12)
     network, _ = random_network(0, preprocessing=Preprocessing("sound", (12, 9, 1), "float32", sound=sound))
     files = write_library(network, BOARD, "model", "one")
     pcm, features = (

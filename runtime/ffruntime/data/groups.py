@@ -35,7 +35,7 @@ def find_groups(samples: Samples, kind: str, stretch: Optional[int] = None, shak
     """
     _, height, width, _ = samples.x.shape
     links = [] if samples.groups is None else [_equal(samples.groups)]
-    if height > 1:
+    if height > 1 or kind == "sound":
         points = _thumbnails(samples.x, SOUND_CELLS if kind == "sound" else IMAGE_CELLS)
         links += [_clusters(points), _shots(points)]
         if shaken and kind == "image" and samples.groups is None and min(height, width) > 2 * MOST_WAVES:
@@ -88,7 +88,7 @@ def _equal(values: np.ndarray) -> Links:
 
 def _thumbnails(x: Any, cells: int) -> np.ndarray:
     """[samples, values] of the steps between neighbouring cells, at unit length: the same at any exposure."""
-    height, width = (min(side, cells) for side in x.shape[1:3])
+    height, width = (min(side, cells) for side in _picture_shape(x)[:2])
     size = 2 * height * width - height - width
     projection = np.random.default_rng(0).standard_normal((size, MOST_VALUES), np.float32)
     points = np.empty((len(x), min(size, MOST_VALUES)), np.float32)
@@ -116,13 +116,19 @@ def _spectra(x: Any) -> np.ndarray:
 
 def _shrunk(x: Any, cells: int) -> Iterator[tuple[slice, np.ndarray]]:
     """A few rows at a time, in grey and with at most so many cells a side."""
-    _, height, width, channels = x.shape
+    height, width, channels = _picture_shape(x)
     down, across = _pooling(height, cells), _pooling(width, cells)
     for part in chunks(x):
         for start in range(part.start, part.stop, 32):
             rows = slice(start, min(start + 32, part.stop))
             grey = np.asarray(x[rows], np.float32).reshape(-1, channels) @ np.ones(channels, np.float32)
             yield rows, down @ grey.reshape(-1, height, width) @ across.T
+
+
+def _picture_shape(x: Any) -> tuple[int, int, int]:
+    """A sound whose bands are its channels is a picture of frames by bands."""
+    _, height, width, channels = x.shape
+    return (height, width, channels) if height > 1 else (width, channels, 1)
 
 
 def _at_unit_length(points: np.ndarray) -> np.ndarray:

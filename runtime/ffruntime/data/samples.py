@@ -80,6 +80,7 @@ class ReadOptions:
     where: tuple[str, ...] = ()
     depth: Optional[int] = None  # the bits in a camera's pixel. By default, training finds the range
     preferred_size: Optional[tuple[int, int]] = None  # an `input_size` that data without a size may pass over
+    spectrogram: bool = False  # whether a sound's bands are rows, for a 2-D network, and not channels
 
     def __post_init__(self) -> None:
         for name in "predict", "inputs", "ignore", "missing", "where":

@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,8 @@ def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing
     longest = max(length for length in lengths if length <= 1.2 * usual)
     seconds = options.clip or (longest if longest <= 1.05 * LONGEST_WHOLE_CLIP else 1.0)
     sound = LogMel.covering(seconds, min(*rates, HIGHEST_MODEL_RATE), *(options.size or options.preferred_size or ()))
-    return Preprocessing("sound", (sound.bands, sound.frames, 1), "float32", sound=sound)
+    sound = replace(sound, bands_as_channels=not options.spectrogram)
+    return Preprocessing("sound", sound.shape, "float32", sound=sound)
 
 
 def read_clip(path: Path, sound: LogMel) -> np.ndarray:
@@ -154,7 +156,12 @@ def _loudest_clip(waveform: np.ndarray, sound: LogMel) -> tuple[np.ndarray, bool
     if len(waveform) <= sound.clip:
         return waveform, True
     energy = np.concatenate([[0], np.cumsum(np.square(waveform - waveform.mean(), dtype=np.float64))])
-    start = int(np.argmax(energy[sound.clip :] - energy[: -sound.clip]))
+    held = energy[sound.clip :] - energy[: -sound.clip]
+    start = int(np.argmax(held))
+    if not sound.centred:  # of the stretches that hold as much, the one with the sound in its middle
+        starts = np.flatnonzero(held >= (1 - SILENCE) * held[start])
+        middle = np.searchsorted(energy, energy[start] + held[start] / 2)
+        start = int(starts[np.abs(starts + sound.clip // 2 - middle).argmin()])
     moments = energy[sound.hop :] - energy[: -sound.hop]
     outside = np.concatenate([moments[: max(start - sound.hop, 0)], moments[start + sound.clip :]])
     return waveform[start : start + sound.clip], bool(outside.max(initial=0) <= SILENCE * moments.max())

@@ -33,7 +33,7 @@ def column_key(name: str) -> str:
 class Preprocessing:
     """Every sample is height, width, channels.
 
-    A table row is (1, 1, features), a sensor window (1, time, channels) and a sound (bands, frames, 1).
+    A table row is (1, 1, features), a sensor window (1, time, channels) and a sound the `shape` of its front end.
     A text column has its values in `categories`, and becomes one 0-or-1 feature for each.
     """
 
@@ -56,7 +56,7 @@ class Preprocessing:
             raise DataError(f"A sample cannot have the shape {self.shape}. Every side must be at least 1.")
         limits.check(math.prod(self.shape), limits.SAMPLE_VALUES, "values in a sample", "Use a smaller input size.")
         image = self.kind == "image"
-        heard = self.sound and (self.sound.bands, self.sound.frames, 1)
+        heard = self.sound and self.sound.shape
         features = len(self.columns) + sum(len(values) - 1 for _, values in self.categories)
         if (
             image != (self.dtype == "uint8")

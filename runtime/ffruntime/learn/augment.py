@@ -20,7 +20,9 @@ def augmentation_for(network: Network) -> Optional[Augmentation]:
     kind, sides = network.preprocessing.kind, network.preprocessing.shape[:2]
     if not network.task.classifies or max(sides) < SMALLEST_MOVED:
         return None
-    return {"image": _vary_image, "sound": _vary_sound}.get(kind)
+    if sound := network.preprocessing.sound:
+        return lambda levels, random: sound.spectrogram(_vary_sound(sound.spectrogram(levels), random))
+    return _vary_image if kind == "image" else None
 
 
 def _vary_image(image: np.ndarray, random: Generator) -> np.ndarray:

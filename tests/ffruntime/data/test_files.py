@@ -15,7 +15,7 @@ from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.sound import LogMel
 
 PICTURE = Preprocessing("image", (8, 8, 3), "uint8")
-SOUND = Preprocessing("sound", (32, 32, 1), "float32", sound=LogMel.covering(0.5, 8000))
+SOUND = Preprocessing("sound", (1, 48, 32), "float32", sound=LogMel.covering(0.5, 8000))
 RAMP = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4
 
 
@@ -143,7 +143,7 @@ def test_a_folder_of_any_sound_format(tmp_path, suffix, kind):
         (tmp_path / str(pitch)).mkdir()
         subtype = "OPUS" if suffix == "opus" else None
         soundfile.write(tmp_path / f"{pitch}/a.{suffix}", word(16000, pitch=pitch), 16000, subtype, format=kind)
-    bands = load_dataset(tmp_path).train.x[:, :, 16, 0].argmax(axis=1)
+    bands = load_dataset(tmp_path).train.x[:, 0, 14].argmax(axis=1)
     assert bands.tolist() == [5, 16]
 
 

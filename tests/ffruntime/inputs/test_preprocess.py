@@ -16,7 +16,7 @@ COLOUR = Preprocessing("image", (6, 8, 3), "uint8")
 GREY = Preprocessing("image", (6, 8, 1), "uint8")
 TABLE = Preprocessing("table", (1, 1, 3), "float32", columns=("Mass", "site"), categories=(("site", ("east", "west")),))
 WINDOW = Preprocessing("series", (1, 5, 2), "float32", columns=("ax", "ay"), rate=50.0)
-SOUND = Preprocessing("sound", (32, 32, 1), "float32", sound=LogMel.covering(1.0, 8000))
+SOUND = Preprocessing("sound", (32, 32, 1), "float32", sound=LogMel(8000, 8019, 486, 243))
 FRAME = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 
 
