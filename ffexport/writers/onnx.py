@@ -23,6 +23,7 @@ from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy, grid_matrix
 from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
@@ -167,6 +168,13 @@ class _Writer:
         self.store(
             op, self.emit("Gemm", x, self.constant(f"{op.output}.weight"), self.constant(f"{op.output}.bias"), transB=1)
         )
+
+    @translate.register
+    def _(self, op: Distance) -> None:
+        x = self.reshape(self.real(op.inputs[0]), (1, self.graph.extents[op.inputs[0]].size))
+        offsets = self.emit("Sub", x, self.constant(op.key("means")))
+        each = self.emit("MatMul", self.emit("Mul", offsets, offsets), self.constant(op.key("weights"), "transposed"))
+        self.store(op, self.emit("ReduceMin", each, axes=[1], keepdims=0))
 
     @translate.register
     def _(self, op: Sum) -> None:

@@ -17,6 +17,7 @@ from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy, grid_cell
 from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
@@ -163,6 +164,13 @@ class _Writer:
         self.store(op, self.dense(inputs, self.shape(op.output)))
 
     @translate.register
+    def _(self, op: Distance) -> None:
+        x, means = self.flatten(self.real(op.inputs[0])), self.constant(op, "means")
+        squares = self.file.emit(Code.SQUARED_DIFFERENCE, [x, means], self.file.shape(means))
+        each = self.dense([squares, self.constant(op, "weights"), -1], (self.file.shape(means)[0], 1))
+        self.store(op, self.least(each))
+
+    @translate.register
     def _(self, op: Sum) -> None:
         self.store(op, reduce(self.add, [self.real(name) for name in op.inputs]))
 
@@ -256,6 +264,16 @@ class _Writer:
         shape = [1 if axis in axes else side for axis, side in enumerate(self.file.shape(x))]
         options = table(schema.ReducerOptionsT, keepDims=True)
         return self.file.emit(Code.MEAN, [x, self.file.literal(axes)], shape, like, options)
+
+    def least(self, column: int) -> int:
+        def reduced(code: int, x: int) -> int:
+            options = table(schema.ReducerOptionsT, keepDims=True)
+            return self.file.emit(code, [x, self.file.literal([0])], (1, 1), None, options)
+
+        if not self.micro:
+            return reduced(Code.REDUCE_MIN, column)
+        minus = self.file.literal([-1.0])  # most releases of TFLite Micro have only the maximum
+        return self.multiply(reduced(Code.REDUCE_MAX, self.multiply(column, minus)), minus)
 
     def flatten(self, x: int) -> int:
         rows, *sides = self.file.shape(x)

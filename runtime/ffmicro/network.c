@@ -42,8 +42,15 @@ ffm_status ffm_run(ffm_program program, ffm_model *model, const void *input, ffm
     const ffm_network *network = model->network;
     if (!input || !result) return FFM_BAD_ARGUMENT;
     if (network->input.type == FFM_FLOAT && !ffm_all_finite(input, ffm_size(&network->input))) return FFM_BAD_INPUT;
+    result->anomaly = 0.0f;
+    result->unknown = 0;
     program(model, input, result);
     return ffm_all_finite(result->scores, network->outputs) ? FFM_OK : FFM_BAD_INPUT;
+}
+
+void ffm_judge(const void *anomaly, ffm_result *result) {
+    result->anomaly = *(const float *)anomaly;
+    result->unknown = !ffm_all_finite(anomaly, 1) || result->anomaly > 1.0f;
 }
 
 float ffm_answer(const ffm_model *model, const void *scores, int32_t layer, ffm_result *result) {

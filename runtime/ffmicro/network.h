@@ -26,6 +26,9 @@ ffm_status ffm_run(ffm_program program, ffm_model *model, const void *input, ffm
 /* Zero everything that has been learned, which leaves the model as exported. */
 void ffm_forget(ffm_model *model);
 
+/* Make `anomaly` the result's, and say whether the sample is unknown. */
+void ffm_judge(const void *anomaly, ffm_result *result);
+
 /* Make `scores` the result, and return the confidence. */
 float ffm_answer(const ffm_model *model, const void *scores, int32_t layer, ffm_result *result);
 

@@ -22,12 +22,14 @@ FEWEST_THREADED_MACS = 4_000_000  # below this, threads spend longer waiting for
 
 
 class Result(NamedTuple):
-    label: Optional[str]  # None below `min_confidence`, and for a regressor
+    label: Optional[str]  # None if the sample is unknown, below `min_confidence`, and for a regressor
     index: Optional[int]  # type: ignore[assignment]
     confidence: Optional[float]
     scores: np.ndarray  # a probability per class, or the values
     layer: int  # the last one that ran, counting from 1
     value: Union[float, np.ndarray, None] = None  # a regressor's answer: a number, or an array if there are several
+    anomaly: Optional[float] = None  # how unlike the training data the sample is. An older model has no such score
+    unknown: bool = False  # whether that is above 1
 
 
 class Model:
@@ -43,22 +45,25 @@ class Model:
         min_confidence: float = 0.0,
         state: Union[str, Path, None] = None,
         depth: Optional[int] = None,
+        label_unknown: bool = False,
     ) -> None:
         check_color(color)
         if threads < 1 or not 0 <= min_confidence <= 1:
             raise OptionError("Give at least 1 thread, and a minimum confidence from 0 to 1.")
         self.mode, self.threads, self.color, self.min_confidence = mode, threads, color, min_confidence
-        self._engine_asked, self._depth = engine, depth
+        self.label_unknown, self._engine_asked, self._depth = label_unknown, engine, depth
         self.state = State(Path(path).absolute(), None if state is None else Path(state).absolute())
         self._adopt(*self.state.live())
 
     def predict(self, sample: Any) -> Result:
         """The answer for one raw sample. A frame of any size is resized as in training."""
-        scores, index, highest, layer = self._cascade(self.preprocessing.sample(sample, self.color))
+        scores, index, highest, layer, anomaly = self._cascade(self.preprocessing.sample(sample, self.color))
         if not self.labels:
             return Result(None, None, None, scores, layer, scores if len(scores) > 1 else highest)
-        label = self.labels[index] if highest >= self.min_confidence else None
-        return tuple.__new__(Result, (label, index, highest, scores, layer, None))  # in half the constructor's time
+        unknown = anomaly is not None and not anomaly <= 1.0  # NaN too
+        label = None if highest < self.min_confidence or (unknown and not self.label_unknown) else self.labels[index]
+        # This takes half the constructor's time.
+        return tuple.__new__(Result, (label, index, highest, scores, layer, None, anomaly, unknown))
 
     def predict_batch(self, samples: Any) -> list[Result]:
         """The same answers for many samples. Each thread takes whole samples, which scales better than sharing one."""

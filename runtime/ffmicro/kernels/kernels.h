@@ -105,6 +105,13 @@ typedef struct {
 
 typedef struct {
     ffm_tensor input, output;
+    int32_t count;
+    const float *means;   /* [count][inputs] */
+    const float *weights; /* of each input's squared offset */
+} ffm_distance_op;
+
+typedef struct {
+    ffm_tensor input, output;
 } ffm_plain_op;
 
 /* The start of the learned state, in RAM and in a slot. The CRC covers all that follows it, up to `bytes`. */
@@ -141,6 +148,10 @@ void ffm_goodness(const ffm_plain_op *op, const void *input, void *output);
 void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, void *output);
 void ffm_sum(const ffm_sum_op *op, const void *const *inputs, void *output);
 void ffm_softmax(const ffm_plain_op *op, const void *input, void *output);
+
+/* `ffm_distance` gives the least `ffm_squared_distance` to any of the operation's means. */
+void ffm_distance(const ffm_distance_op *op, const void *input, void *output);
+float ffm_squared_distance(const ffm_distance_op *op, const void *input, const float *mean);
 
 /* The real value of a tensor's element. */
 float ffm_get(const ffm_tensor *tensor, const void *data, int32_t i);

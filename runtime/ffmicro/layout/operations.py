@@ -20,6 +20,7 @@ from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import LARGEST_BIAS, Conv
+from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy
 from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
@@ -191,6 +192,12 @@ def _linear(op: Linear, place: Place) -> Kernel:
     step = max(float(np.abs(weight).max()), 1e-6) / CORRECTION_STEPS
     fields = {"weights": np.column_stack([weight, bias]), "learned": Learned(op.output), "step": step}
     return Kernel("linear", "linear", fields, "model, {op}, {input}, {output}")
+
+
+@kernel_for.register
+def _distance(op: Distance, place: Place) -> Kernel:
+    means, weights = (op.array(place.graph.parameters, role).astype(np.float32) for role in ("means", "weights"))
+    return Kernel("distance", "distance", {"count": len(means), "means": means, "weights": weights})
 
 
 @kernel_for.register

@@ -9,6 +9,7 @@ import numpy as np
 from ffmicro.layout.operations import Learned, Structs, tensor
 from ffmicro.layout.schedule import Buffer, Schedule, Step
 from ffmicro.layout.syntax import ELEMENTS, Constant, Value, initializer
+from ffruntime.graph.network import ANOMALY
 
 
 class Translator:
@@ -22,7 +23,7 @@ class Translator:
     def function(self, name: str, schedule: Schedule) -> str:
         lines = ["uint8_t *const work = model->work;"]
         for segment in schedule.segments:
-            before, each, after = ([self._call(step) for step in phase] for phase in segment.phases)
+            before, each, after = ([line for step in phase for line in self._lines(step)] for phase in segment.phases)
             loop = [f"for (int32_t label = 0; label < {schedule.labels}; label++) {{", *_indented(each), "}"]
             scores = [step for phase in segment.phases for step in phase][-1].output
             answer = f"ffm_answer(model, {_address(scores)}, {segment.stop.layer}, result)"
@@ -62,6 +63,10 @@ class Translator:
         if isinstance(value, Structs):
             return self.define(f"{step.op.kind}_{role}", value.type, value.values, step.layer)
         return self.learned.get(value.key, 0) if isinstance(value, Learned) else value
+
+    def _lines(self, step: Step) -> list[str]:
+        judged = [f"ffm_judge({_address(step.output)}, result);"] if step.op.output == ANOMALY else []
+        return [self._call(step), *judged]
 
     def _call(self, step: Step) -> str:
         looped = any(step.graph.extents[name].rows > 1 for name in (*step.op.inputs, step.op.output))

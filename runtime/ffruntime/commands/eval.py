@@ -40,3 +40,5 @@ def command(bundle: Path, data: tuple[str, ...], depth: Optional[int], as_json: 
         print_table(["target", "RMSE"], [[name, f"{rmse:.5g}"] for name, rmse in result.rmse_by_target.items()])
     cost = f"{result.mode} on {result.engine}, {show(result.mean_macs, COUNTS)} MACs a sample"
     click.echo(f"{result.headline} on {result.samples:,} samples ({cost}).")
+    if result.unknown:
+        click.echo(f"{result.unknown:.2f}% of them are unknown. The error counts their best class.")

@@ -37,6 +37,7 @@ from ffruntime.model import Model, Result
 @click.option(
     "--min-confidence", type=click.FloatRange(0, 1), default=0.0, metavar="P", help="Below it, give no label."
 )
+@click.option("--label-unknown", is_flag=True, help="Give the best label even to a sample that is unknown.")
 @json_option
 def command(
     bundle: Path, inputs: tuple[str, ...], depth: Optional[int], where: tuple[str, ...], as_json: bool, **options: Any
@@ -79,7 +80,8 @@ def _print_result(name: str, result: Result, as_json: bool) -> None:
         text = show_values(scores)
     else:
         fields = {"label": result.label, "index": result.index, "confidence": result.confidence, "scores": scores}
-        text = show_label(result.label, result.confidence)
+        fields |= {"anomaly": result.anomaly, "unknown": result.unknown}
+        text = show_label(result.label, result.confidence, result.unknown)
     if as_json:
         print_json({"input": name, **fields, "layer": result.layer})
     else:

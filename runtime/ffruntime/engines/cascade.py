@@ -2,15 +2,17 @@
 
 import threading
 from collections.abc import Callable
+from typing import Optional
 
 import numpy as np
 
 from ffruntime.bundle.files import Bundle, segment_stem
 from ffruntime.engines import open_session
-from ffruntime.graph.network import INPUT, SCORES
+from ffruntime.graph.network import ANOMALY, INPUT, SCORES
 
-# From a prepared sample to its scores, the index and value of the highest, and the last layer that ran.
-Cascade = Callable[[np.ndarray], tuple[np.ndarray, int, float, int]]
+# From a prepared sample to its scores, the index and value of the highest, the last layer that ran, and its anomaly.
+Answer = tuple[np.ndarray, int, float, int, Optional[float]]
+Cascade = Callable[[np.ndarray], Answer]
 
 
 def open_cascade(engine: str, bundle: Bundle, mode: str, threads: int) -> Cascade:
@@ -22,8 +24,9 @@ def open_cascade(engine: str, bundle: Bundle, mode: str, threads: int) -> Cascad
         stages.append((moves, session.invoke, session.outputs[SCORES][0], stop.threshold, stop.layer, session))
         made |= session.outputs
     source, lock = stages[0][-1].inputs[INPUT][0], threading.Lock()
+    anomaly = made[ANOMALY].reshape(1).data if ANOMALY in made else [None]
 
-    def run(x: np.ndarray) -> tuple[np.ndarray, int, float, int]:
+    def run(x: np.ndarray) -> Answer:
         with lock:  # a session has one set of tensors
             source[...] = x
             for moves, invoke, scores, threshold, layer, _ in stages:  # noqa: B007 (the layer is used after the loop)
@@ -34,6 +37,6 @@ def open_cascade(engine: str, bundle: Bundle, mode: str, threads: int) -> Cascad
                 highest = scores.item(index)
                 if highest >= threshold:
                     break
-            return scores.copy(), index, highest, layer
+            return scores.copy(), index, highest, layer, anomaly[0]
 
     return run

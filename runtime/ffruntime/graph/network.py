@@ -19,7 +19,7 @@ from ffruntime.graph.task import Task
 from ffruntime.graph.tensors import Arrays, Extent, Quantizations, quantization_arrays, to_real
 from ffruntime.inputs.preprocess import Preprocessing
 
-INPUT, LABEL, TARGET, SCORES = "input", "label", "target", "scores"
+INPUT, LABEL, TARGET, SCORES, ANOMALY = "input", "label", "target", "scores", "anomaly"
 ONE_PASS, MULTI_PASS, EARLY_EXIT = MODES = ("one-pass", "multi-pass", "early-exit")
 
 
@@ -120,6 +120,8 @@ class Network:
     quantization: Quantizations = field(default_factory=dict)
     statistics: Arrays = field(default_factory=dict)  # of the data that the parameters suit; predicting needs none
     learned: Arrays = field(default_factory=dict)  # what updates on a device remember beside the parameters
+    # In float, from the input and the layers' tensors to `anomaly`. Above 1, a sample is unlike the training data.
+    detector: tuple[Operation, ...] = ()
 
     @property
     def ops(self) -> tuple[Operation, ...]:
@@ -142,6 +144,14 @@ class Network:
         """Of every tensor, under the neutral label."""
         return self.graph(()).extents
 
+    @cached_property
+    def layer_numbers(self) -> dict[str, int]:
+        """By each operation's output. One of the detector counts to the first layer after which it can run."""
+        numbers = {op.output: number for number, layer in enumerate(self.layers, 1) for op in layer.ops}
+        for op in self.detector:
+            numbers[op.output] = max(numbers.get(name, 1) for name in op.inputs)
+        return numbers
+
     def real(self, tensor: str, stored: np.ndarray) -> np.ndarray:
         return to_real(stored, self.quantization.get(tensor))
 
@@ -159,7 +169,7 @@ class Network:
         return self.graph([op.output for op in layer.ops if op.output in published], labels, given=[layer.input])
 
     def segments(self, mode: str) -> tuple[Graph, ...]:
-        """A graph per exit. Each gives `scores`, and the tensors that later segments need from it."""
+        """A graph per exit. Each gives `scores`, the first `anomaly`, and whatever later segments need from it."""
         check_mode(mode, self.modes)
         labels = self.modes[mode].labels
         answers = [self._answer(stop) for stop in self.modes[mode].exits]
@@ -168,7 +178,8 @@ class Network:
         for index in reversed(range(len(answers))):
             done = self.modes[mode].exits[index - 1].layer if index else 0
             earlier = {op.output for layer in self.layers[:done] for op in layer.ops}
-            graph = self._cut(*answers[index], (SCORES, *sorted(wanted - earlier)), labels, earlier)
+            results = (SCORES, ANOMALY) if self.detector and not index else (SCORES,)
+            graph = self._cut(*answers[index], (*results, *sorted(wanted - earlier)), labels, earlier)
             wanted = (wanted & earlier) | (set(graph.inputs) - {INPUT})
             graphs.insert(0, graph)
         return tuple(graphs)
@@ -203,13 +214,17 @@ class Network:
         self, tail: tuple[Operation, ...], extra: Arrays, outputs: tuple[str, ...], labels: Labels, given: set[str]
     ) -> Graph:
         parameters = {**self.parameters, **extra}
-        ops = [*(_with_labels(op, labels) for op in self.ops), *tail]
+        ops: list[Operation] = []
+        for number, layer in enumerate(self.layers, 1):
+            ops += [_with_labels(op, labels) for op in layer.ops]
+            ops += [op for op in self.detector if self.layer_numbers[op.output] == number]
+        ops += tail
         extents = {INPUT: Extent(self.preprocessing.shape), LABEL: Extent((self.task.outputs,))}
         for op in ops:
             if op.output in extents:
                 raise OptionError(
                     f"Two tensors are named {op.output!r}. Give each its own name, and none of {INPUT}, {LABEL}, "
-                    f"total, logits and {SCORES}."
+                    f"total, logits, {SCORES} and {ANOMALY}."
                 )
             extents[op.output] = op.extent(extents[op.inputs[0]], parameters)
         needed, kept = set(outputs), []

@@ -26,6 +26,7 @@ class Evaluation:
     accuracy: Optional[float] = None
     recall: Optional[dict[str, Optional[float]]] = None
     confusion: Optional[list[list[int]]] = None  # [true][predicted], in the order of `recall`
+    unknown: Optional[float] = None  # percent. `error` counts their best class all the same
     rmse: Optional[float] = None
     rmse_by_target: Optional[dict[str, float]] = None  # if there are several, since their units may differ
     persistence_rmse: Optional[float] = None  # a forecaster's baseline: repeating the last value
@@ -61,4 +62,5 @@ def evaluate(model: Model, samples: Samples) -> Evaluation:
         label: 100 * row[i] / sum(row) if sum(row) else None
         for i, (label, row) in enumerate(zip(model.labels, confusion))
     }
-    return Evaluation(*cost, error, 100 - error, recall, confusion)
+    unknown = 100 * sum(result.unknown for result in results) / len(results)
+    return Evaluation(*cost, error, 100 - error, recall, confusion, unknown)
