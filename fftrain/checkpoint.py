@@ -19,6 +19,7 @@ from ffruntime.bundle.foreign import advice_for
 from ffruntime.errors import FFError
 from ffruntime.graph import version1
 from ffruntime.graph.network import Layer, Mode, Network
+from ffruntime.graph.ops import Operation
 from ffruntime.graph.quantize import quantize
 from ffruntime.graph.stored import Index, stored_arrays, with_arrays
 from ffruntime.graph.task import Task
@@ -97,6 +98,7 @@ class Record:
     modes: dict[str, Mode]
     ranges: dict[str, tuple[float, float]]
     index: Index  # of the arrays
+    detector: tuple[Operation, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ class Checkpoint:
                 network.modes,
                 self.ranges,
                 Index.of(network),
+                network.detector,
             )
         )
 
@@ -157,7 +160,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
         if content["format_version"] == 1:
             plain = version1.migrated(plain) | {"index": to_plain(version1.index_of(arrays))}
         record = from_plain(Record, plain)
-        network = Network(record.preprocessing, record.task, record.layers, record.modes, {})
+        network = Network(record.preprocessing, record.task, record.layers, record.modes, {}, detector=record.detector)
         checkpoint = Checkpoint(
             record.summary, with_arrays(network, arrays, record.index), record.ranges, content["state"], for_int8
         )

@@ -53,6 +53,7 @@ def model_files(
         network.modes,
         files,
         Index.of(network),
+        network.detector,
     )
     return {name: content for name, (content, _) in written.items()} | {MANIFEST: manifest.to_bytes()}
 

@@ -31,6 +31,8 @@ typedef struct {
     int32_t index;     /* of the label; -1 for a regressor */
     float confidence;  /* the label's probability */
     int32_t layer;     /* the layer that answered, counting from 1 */
+    float anomaly;     /* how unlike the training data the sample is; 0 if the model has no such score */
+    int32_t unknown;   /* whether that is above 1. The label is then only the best of wrong answers */
 } ffm_result;
 
 /* One running model. The caller owns it and its arena; the fields belong to the library. */

@@ -49,7 +49,6 @@ class Schedule:
         self.steps: list[Step] = []
         self.tensors: dict[str, Buffer] = {}
         self._buffers: list[Buffer] = []
-        self._layers = {op.output: number for number, layer in enumerate(network.layers, 1) for op in layer.ops}
         for graph, stop in zip(graphs, exits, strict=True):
             self._add_segment(graph, stop)
         for name in (*keep, SCORES):
@@ -87,7 +86,7 @@ class Schedule:
                 output = self._buffer(size, start, end, stride=size // self.labels)
             else:
                 output = self._buffer(size // self.labels, now, now)
-            layer = self._layers.get(op.output, stop.layer)
+            layer = self.network.layer_numbers.get(op.output, stop.layer)
             kernel = kernel_for(op, Place(self.network, graph, layer))
             scratch = self._buffer(kernel.scratch_bytes, now, now) if kernel.scratch_bytes else None
             self.tensors[op.output] = output

@@ -19,6 +19,7 @@ KERNEL_CODE_BYTES = {
     "affine": 192,
     "conv": 1280,
     "conv_grouped": 1088,
+    "distance": 256,
     "energy": 448,
     "gate": 256,
     "goodness": 320,
@@ -33,7 +34,7 @@ KERNEL_CODE_BYTES = {
 DSP_KERNELS = {"conv_tiled": ("conv", 1792), "conv_depthwise": ("conv_grouped", 1344)}  # its plain path, and its own
 STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
 TERMS_IN_STACK, TERM_STACK_BYTES = 8, 8  # those two cover so many terms of a program's sums; each further one adds this
-HANDLE_BYTES = 40  # an ffm_model and an ffm_result, which count as stack
+HANDLE_BYTES = 48  # an ffm_model and an ffm_result, which count as stack
 
 
 @dataclass(frozen=True)

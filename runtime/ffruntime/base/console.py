@@ -67,8 +67,9 @@ def harmless(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def show_label(label: Optional[str], confidence: Optional[float]) -> str:
-    return f"{'(unsure)' if label is None else harmless(label)}\t{confidence:.3f}"
+def show_label(label: Optional[str], confidence: Optional[float], unknown: bool = False) -> str:
+    missing = "(unknown)" if unknown else "(unsure)"
+    return f"{missing if label is None else harmless(label)}\t{confidence:.3f}"
 
 
 def show_values(values: Sequence[float]) -> str:

@@ -82,7 +82,9 @@ class Bundle:
         except ValueError:
             raise BundleError(f"{self.folder} is damaged: {WEIGHTS} holds more than arrays. {REMEDY}") from None
         manifest = self.manifest
-        network = Network(manifest.preprocessing, manifest.task, manifest.layers, manifest.modes, {})
+        network = Network(
+            manifest.preprocessing, manifest.task, manifest.layers, manifest.modes, {}, detector=manifest.detector
+        )
         return with_arrays(network, arrays, manifest.index or version1.index_of(arrays))
 
     @cached_property

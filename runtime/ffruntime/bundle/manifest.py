@@ -15,6 +15,7 @@ from ffruntime.bundle.slots import Slot
 from ffruntime.errors import BundleError
 from ffruntime.graph import version1
 from ffruntime.graph.network import Layer, Mode
+from ffruntime.graph.ops import Operation
 from ffruntime.graph.stored import Index
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
@@ -41,6 +42,7 @@ class Manifest:
     modes: dict[str, Mode]
     files: dict[str, File]
     index: Optional[Index] = None  # of weights.npz; version 1 has none
+    detector: tuple[Operation, ...] = ()
 
     def to_bytes(self) -> bytes:
         body = to_plain(self)

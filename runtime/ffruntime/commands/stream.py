@@ -105,10 +105,8 @@ def _predictions(model: Model, source: Any, rows: dict[str, Any]) -> Iterable[Li
         if result is None:
             fields, text = {"label" if model.labels else "value": None}, "null"
         elif model.labels:
-            fields, text = (
-                {"label": result.label, "confidence": result.confidence},
-                show_label(result.label, result.confidence),
-            )
+            fields = {name: getattr(result, name) for name in ("label", "confidence", "anomaly", "unknown")}
+            text = show_label(result.label, result.confidence, result.unknown)
         else:
             fields, text = {"value": np.asarray(result.value).tolist()}, show_values(result.scores.tolist())
         yield {"line": line, **fields, "problem": problem}, f"{line}\t{text}"
