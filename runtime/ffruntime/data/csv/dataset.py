@@ -106,7 +106,7 @@ def read_to_train(paths: Paths, options: ReadOptions, windowed: bool = True) -> 
         raise DataError(
             f"{_listed(paths)[0]} has no columns of numbers to learn from.{reasons} Add some, or use --input."
         )
-    table = replace(read_table(_listed(paths), columns, windowed, options.decimal), account=account)
+    table = replace(read_table(_listed(paths), columns, True, options.decimal), account=account)
     if NO_CODES not in options.missing:
         table = _with_codes(table, dict(zip(columns.numbers, table.values.T)), windowed)
     if windowed:
