@@ -1,0 +1,1 @@
+"""From a stream of sound, sensor rows or frames to events."""
