@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from fftrain.models.pretrained import SIDE
 from fftrain.settings import Request
 from fftrain.trained import Trained
 from fftrain.training.account import account_of
+from fftrain.training.events import with_events
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
 from fftrain.transfer.reading import Source, read_as_before, read_as_declared
@@ -41,6 +42,7 @@ def fit(
     mean: PerChannel = None,
     deviation: PerChannel = None,
     weights: str | Path | None = None,
+    background: str | Sequence[str] = (),
     validation: Any = None,
     output: str | Path | None = None,
     report: str | Path | None = None,
@@ -84,6 +86,7 @@ def fit(
         refuse_training_options(request, resume)
     data, validation = (part.dataset if isinstance(part, DataLoader) else part for part in (data, validation))
     dataset, held = _with_validation(_read(Source(data, y), reading, start), validation, request.seed)
+    dataset = with_events(dataset, background, earlier)
     if frozen:
         with claim_hardware(device) as hardware:
             checkpoint = None if hardware.rank else fit_pretrained(frozen, dataset, held, request, hardware.device)

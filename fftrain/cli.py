@@ -52,7 +52,7 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--lr", type=float, help="The peak learning rate.")
 @click.option("--batch-size", type=int)
 @click.option("--optimizer", type=click.Choice(["muon", "adamw"], case_sensitive=False))
-@click.option("--no-augment", is_flag=True, help="Never shift or mirror a sample.")
+@click.option("--no-augment", is_flag=True, help="Never shift or mirror a sample, or add noise to it.")
 @click.option("--recipe", type=click.Choice(["ours", "paper"]), default="ours", help="paper: the method as published.")
 @click.option(
     "--rule-option", "rule_options", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="A rule's setting."
@@ -65,6 +65,12 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--resize", type=click.Choice(["crop", "squash"]), default="crop", help="How to meet the aspect ratio.")
 @click.option("--depth", type=int, metavar="BITS", help="The bits in a pixel. By default, the range is found.")
 @click.option("--clip", type=float, metavar="SECONDS", help="The length of a sound clip.")
+@click.option(
+    "--background",
+    metavar="LABEL",
+    multiple=True,
+    help="A class that gives no event.  [default: silence, noise, unknown, background]",
+)
 @click.option("--predict", metavar="COLUMN", multiple=True, help="CSV: a column to predict from the others.")
 @click.option("--forecast", metavar="COLUMN", help="CSV: the column to forecast.")
 @click.option("--window", type=int, help="CSV: the rows that make one sample.")

@@ -58,6 +58,7 @@ class Settings:
     flip: bool = False
     shift: tuple[int, int] = (0, 0)
     cutout: int = 0
+    room: bool = False  # whether sounds are heard with noise and echo
     mean: tuple[float, ...] = ()  # of the input that a pretrained network was trained on
     deviation: tuple[float, ...] = ()
 

@@ -30,7 +30,10 @@ def settle(request: Request, dataset: Dataset) -> Settings:
     options = parse_options(name, {**(rule.published(parse_spec(model)) if paper else {}), **request.rule_options})
     optimizer = request.optimizer or ("adamw" if paper else "muon")
     batch_size = int(min(request.batch_size or np.clip(count // 20, 16, 250), count))
-    epochs = max(int(np.clip(SAMPLES_TO_SEE / count, 3, 40)), math.ceil(FEWEST_STEPS / (count // batch_size)))
+    epochs = max(
+        int(np.clip(SAMPLES_TO_SEE / count, 3, 100 if preprocessing.sound else 40)),
+        math.ceil(FEWEST_STEPS / (count // batch_size)),
+    )
     settings = Settings(
         model=",".join(map(str, parse_spec(model))),
         rule=name,
@@ -55,6 +58,8 @@ def suggest_model(preprocessing: Preprocessing) -> str:
     height, width, channels = preprocessing.shape
     if max(height, width) < 4 or (preprocessing.kind in ("table", "series") and width == 1):
         return "d128,d64"
+    if preprocessing.sound and height == 1:
+        return "32k5p,48k5p,64k5p,64k5"
     if min(height, width) == 1:
         return "32k5p,32k5p,48p,64"
     side = math.sqrt(height * width)
@@ -77,7 +82,9 @@ def spread_rows(samples: Samples, most: int) -> np.ndarray:
 
 def _with_augmentation(settings: Settings, dataset: Dataset) -> Settings:
     height, width, _ = dataset.preprocessing.shape
-    if dataset.preprocessing.kind == "sound":
+    if sound := dataset.preprocessing.sound:
+        if dataset.task.classifies and not sound.centred:
+            return dataclasses.replace(settings, room=True)
         return dataclasses.replace(settings, shift=(height // 32, width // 8))
     if dataset.preprocessing.kind != "image" or not dataset.task.classifies:
         return settings

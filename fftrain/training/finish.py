@@ -22,6 +22,7 @@ from fftrain.training.changes import refit_to_changes
 from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.loop import Trainer
 from fftrain.training.scoring import layer_errors, one_pass_answers, outputs_of, settle_norms
+from fftrain.training.sound.tuning import tuned_for_room
 
 MOST_SEEN = 5000  # training samples, for the norms and the training error
 CALIBRATION_MACS = 4e10  # of samples times MACs: a few seconds of numpy
@@ -31,8 +32,9 @@ log = logging.getLogger("ffedge")
 
 
 def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
-    rule = trainer.rule
-    seen = spread(trainer.train, MOST_SEEN)
+    rule, room = trainer.rule, trainer.room
+    train = room.varied(trainer.train) if room else trainer.train
+    seen = spread(train, MOST_SEEN)
     settle_norms(rule, seen.x, np.asarray(seen.y))
     if rule.task.horizon and trainer.settings.recipe != "paper":
         refit_to_changes(rule, trainer.train)
@@ -43,8 +45,10 @@ def finish(trainer: Trainer, test: Samples | None) -> Checkpoint:
     else:
         network = with_equalized_input(network, seen.x[calibration_rows(network, seen)])
     network = replace(network, modes=choose_modes(network, rule.plans(), outputs, validation_y))
+    if room:
+        network = tuned_for_room(network, rule, room, trainer.validation, outputs)
     errors = layer_errors(rule, outputs, validation_y)
-    checkpoint = measured(rule, network, (trainer.train, trainer.validation, test), trainer.settings, errors)
+    checkpoint = measured(rule, network, (train, trainer.validation, test), trainer.settings, errors)
     checkpoint = with_int8_check(checkpoint, trainer.validation, outputs)
     held_out = {"validation": trainer.validation, "test": test} if rule.task.horizon else {}
     persistence = {split: persistence_error(samples) for split, samples in held_out.items() if samples}

@@ -19,6 +19,7 @@ from fftrain.training.defaults import spread
 from fftrain.training.hardware import Hardware
 from fftrain.training.optimizer import Optimizer
 from fftrain.training.scoring import layer_errors, outputs_of
+from fftrain.training.sound.room import Room
 from fftrain.training.step import Step
 
 BLOW_UP = 50  # an epoch whose loss is this many times that of the untrained network has diverged
@@ -41,6 +42,8 @@ class Trainer:
         self.optimizer = Optimizer(rule, settings.optimizer, settings.lr, hardware)
         augment = Augmentation(settings.flip, settings.shift, settings.cutout)
         self.step = Step(rule, self.optimizer, augment, settings.chunk or len(rule.bodies), hardware)
+        sound = dataset.preprocessing.sound
+        self.room = Room(sound, dataset.task, self.train) if sound and settings.room else None
         self.steps = len(self.train) // settings.batch_size
         self.history: list[Epoch] = []
         self._first_loss: float | None = None
@@ -55,7 +58,10 @@ class Trainer:
         for step, batch in enumerate(batches, done * self.steps):
             rows = batch[hardware.rank :: hardware.processes]
             self.optimizer.set_progress((step + 0.5) / (settings.epochs * self.steps))
-            losses.append(self.step(torch.from_numpy(self.train.x[rows]), torch.from_numpy(y[rows]), step))
+            x, target = self.train.x[rows], y[rows]
+            if self.room:
+                x, target = self.room.batch(x, target, np.random.default_rng([settings.seed, step, hardware.rank]))
+            losses.append(self.step(torch.from_numpy(x), torch.from_numpy(target), step))
             bar.update()
         self._first_loss = self._first_loss or abs(float(losses[0]))
         loss = float(torch.stack(losses).mean())

@@ -1,9 +1,11 @@
 """What a model predicts."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Optional
 
 import numpy as np
+
+from ffruntime.events.settings import EventSettings
 
 BLOCK = 4096  # windows that are copied at a time
 
@@ -16,6 +18,7 @@ class Task:
     targets: tuple[str, ...] = ()
     horizon: int = 0
     from_last: bool = False  # whether the readouts give a forecast's change from the window's last value
+    events: Optional[EventSettings] = field(default=None, compare=False)  # of a classifier, from format version 2
 
     @property
     def classifies(self) -> bool:
