@@ -107,7 +107,7 @@ void ffm_conv(ffm_model *model, const ffm_conv_op *op, const void *input, void *
     const ffm_channel *channels = ffm_channels_of(model, op);
     const int8_t *weights = ffm_weights_of(model, op, channels);
     const ffm_watch *watch = ffm_watch_of(model, op);
-    if (watch && watch->on_input) watch->on_input(watch, input);
+    if (watch && watch->on_input) watch->on_input(watch, &op->input, input);
 
     for (int32_t position = 0; position < positions; position += 2) {
         const int32_t used = position + 1 < positions ? 2 : 1;

@@ -28,8 +28,9 @@
 /* While that shift is negative, it and the sum go up by 14 bits. */
 #define FFM_RAISE(sum) "ssat " #sum ", #18, " #sum "\n lsls " #sum ", #14 \n"
 
+/* A strip is a copy of its convolution, so that is known by its place in the state. */
 static inline const ffm_watch *ffm_watch_of(const ffm_model *model, const ffm_conv_op *op) {
-    return model->watch && model->watch->op == op ? model->watch : NULL;
+    return model->watch && model->watch->op->learned == op->learned ? model->watch : NULL;
 }
 
 /* Until a round of `stats` has passed its check, only the round itself sees its changes. */

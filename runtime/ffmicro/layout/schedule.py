@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from ffmicro.layout.operations import Kernel, Place, kernel_for
+from ffmicro.layout.operations import Kernel, Place, is_plain, kernel_for
+from ffmicro.layout.strips import NO_STRIPS, SUMMARIES, plan_strips
 from ffmicro.layout.syntax import WORD, round_up
 from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, Exit, Graph, Network
 from ffruntime.graph.ops import Operation
@@ -50,6 +51,9 @@ class Schedule:
         self.tensors: dict[str, Buffer] = {}
         self._buffers: list[Buffer] = []
         self._layers = {op.output: number for number, layer in enumerate(network.layers, 1) for op in layer.ops}
+        # More room could bring a released model another level of learning, and that would move its saved state.
+        self.strips = NO_STRIPS if is_plain(network) else plan_strips(graphs, keep)
+        self.strip_steps = [self._add_strip_step(graphs[0], op, exits[0]) for op in self.strips.reaches]
         for graph, stop in zip(graphs, exits, strict=True):
             self._add_segment(graph, stop)
         for name in (*keep, SCORES):
@@ -58,7 +62,9 @@ class Schedule:
 
     def calls(self) -> list[Step]:
         """Every kernel call of a run that takes no early exit."""
-        return [
+        bands = self.strips.bands
+        strips = [step for n in range(self.strips.count) for step in self.strip_steps if bands[step.op.output].rows(n)]
+        return strips + [
             step
             for before, each, after in (s.phases for s in self.segments)
             for step in before + each * self.labels + after
@@ -69,15 +75,22 @@ class Schedule:
         times = [time for time, step in enumerate(self.steps) if step.layer == layer]
         return max((sum(b.size for b in self._buffers if b.first <= time <= b.last) for time in times), default=0)
 
+    def _add_strip_step(self, graph: Graph, op: Operation, stop: Exit) -> Step:
+        """The strips come before every exit, and all their maps are in use throughout."""
+        size = self.strips.bands[op.output].bytes or WORD * graph.extents[op.output].size
+        layer = self._layers.get(op.output, stop.layer)
+        summary = Kernel(f"{op.kind}_strip", arguments="{op}, &strip")
+        kernel = summary if isinstance(op, SUMMARIES) else kernel_for(op, Place(self.network, graph, layer))
+        return self._add_step(op, kernel, graph, layer, self._buffer(size, 0, len(self.strips.reaches) - 1))
+
     def _add_segment(self, graph: Graph, stop: Exit) -> None:
         self.segments.append(Segment(stop))
-        phases = _phases(graph)
+        phases = {op: phase for op, phase in _phases(graph).items() if op not in self.strips.reaches}
         start = len(self.steps) + list(phases.values()).count(ONCE_BEFORE)
         end = start + list(phases.values()).count(PER_LABEL) - 1
-        for op in sorted(graph.ops, key=phases.__getitem__):
+        for op in sorted(phases, key=phases.__getitem__):
             now, looped = len(self.steps), phases[op] == PER_LABEL
-            inputs = tuple(None if name == INPUT else self.tensors[name] for name in op.inputs)
-            for buffer in filter(None, inputs):
+            for buffer in (self.tensors[name] for name in op.inputs if name != INPUT):
                 buffer.last = max(buffer.last, end if looped and buffer.first < start else now)
             extent = graph.extents[op.output]
             size = extent.size * (1 if graph.is_quantized(op.output) else WORD)
@@ -89,10 +102,14 @@ class Schedule:
                 output = self._buffer(size // self.labels, now, now)
             layer = self._layers.get(op.output, stop.layer)
             kernel = kernel_for(op, Place(self.network, graph, layer))
-            scratch = self._buffer(kernel.scratch_bytes, now, now) if kernel.scratch_bytes else None
-            self.tensors[op.output] = output
-            self.steps.append(Step(op, kernel, graph, layer, inputs, output, scratch))
-            self.segments[-1].phases[phases[op]].append(self.steps[-1])
+            self.segments[-1].phases[phases[op]].append(self._add_step(op, kernel, graph, layer, output))
+
+    def _add_step(self, op: Operation, kernel: Kernel, graph: Graph, layer: int, output: Buffer) -> Step:
+        now, inputs = len(self.steps), tuple(None if name == INPUT else self.tensors[name] for name in op.inputs)
+        scratch = self._buffer(kernel.scratch_bytes, now, now) if kernel.scratch_bytes else None
+        self.tensors[op.output] = output
+        self.steps.append(Step(op, kernel, graph, layer, inputs, output, scratch))
+        return self.steps[-1]
 
     def _buffer(self, size: int, first: int, last: int, stride: int = 0) -> Buffer:
         self._buffers.append(Buffer(round_up(size, WORD), first, last, stride))
