@@ -60,9 +60,11 @@ class Settings:
     flip: bool = False
     shift: tuple[int, int] = (0, 0)
     cutout: int = 0
+    motion: bool = False  # whether windows of a sensor begin on any row, and are played faster or slower
     vectors: tuple[tuple[int, int, int], ...] = ()  # the channels of each
     turn: float = 0.0  # the usual angle, in degrees, by which they are turned
     epochs_on_all: int = 0  # that follow the others, with the validation samples too
+    room: bool = False  # whether sounds are heard with noise and echo
     mean: tuple[float, ...] = ()  # of the input that a pretrained network was trained on
     deviation: tuple[float, ...] = ()
 

@@ -51,10 +51,10 @@ def parse_spec(model: str) -> tuple[LayerSpec, ...]:
     if len(words) > LAYERS:
         raise OptionError(f"The model has {len(words)} layers; the limit is {LAYERS}.")
     layers = tuple(_parse_layer(word, model) for word in words)
-    if any(before.dense and not after.dense for before, after in pairwise(layers)):
-        raise OptionError(f"In {model!r} a convolution follows a dense layer. Put the dense layers last.")
     if not all(layer.width for layer in layers[1:]) or not layers[-1].width:
         raise OptionError(f"In {model!r}, {INPUTS} can only come first, with a layer after it.")
+    if any(before.dense and not after.dense for before, after in pairwise(layers)):
+        raise OptionError(f"In {model!r} a convolution follows a dense layer. Put the dense layers last.")
     return layers
 
 

@@ -31,7 +31,8 @@ def settle(request: Request, dataset: Dataset) -> Settings:
     options = parse_options(name, {**(rule.published(parse_spec(model)) if paper else {}), **request.rule_options})
     optimizer = request.optimizer or ("adamw" if paper else "muon")
     batch_size = int(min(request.batch_size or np.clip(count // 20, 16, 250), count))
-    epochs = max(int(np.clip(SAMPLES_TO_SEE / count, 3, 40)), math.ceil(FEWEST_STEPS / (count // batch_size)))
+    most = 100 if preprocessing.kind in ("sound", "series") and task.classifies else 40  # such samples never repeat
+    epochs = max(int(np.clip(SAMPLES_TO_SEE / count, 3, most)), math.ceil(FEWEST_STEPS / (count // batch_size)))
     settings = Settings(
         model=",".join(map(str, parse_spec(model))),
         rule=name,
@@ -58,6 +59,8 @@ def suggest_model(preprocessing: Preprocessing) -> str:
     height, width, channels = preprocessing.shape
     if max(height, width) < 4 or (preprocessing.kind in ("table", "series") and width == 1):
         return "d128,d64"
+    if preprocessing.sound and height == 1:
+        return "32k5p,48k5p,64k5p,64k5"
     if min(height, width) == 1:
         return "32k5p,32k5p,48p,64"
     side = math.sqrt(height * width)
@@ -91,8 +94,10 @@ def _with_augmentation(settings: Settings, request: Request, dataset: Dataset) -
     vectors = vectors_of(dataset.preprocessing, request.vectors)
     if dataset.preprocessing.kind == "series" and dataset.task.classifies:
         shift = width // 8 * (dataset.preprocessing.takes == "whole")  # a log's windows begin anywhere as it is
-        return dataclasses.replace(settings, vectors=vectors, shift=(0, shift))
-    if dataset.preprocessing.kind == "sound":
+        return dataclasses.replace(settings, motion=True, vectors=vectors, shift=(0, shift))
+    if sound := dataset.preprocessing.sound:
+        if dataset.task.classifies and not sound.centred:
+            return dataclasses.replace(settings, room=True)
         return dataclasses.replace(settings, shift=(height // 32, width // 8))
     if dataset.preprocessing.kind != "image" or not dataset.task.classifies:
         return settings

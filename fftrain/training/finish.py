@@ -11,7 +11,7 @@ from ffruntime.forecast.mixture import rehearse
 from ffruntime.graph.calibrate import calibrate_and_read
 from ffruntime.graph.exits import Outputs, answer_in_mode, choose_modes
 from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
-from ffruntime.graph.network import EARLY_EXIT, ONE_PASS, Mode, Network
+from ffruntime.graph.network import EARLY_EXIT, ONE_PASS, Network
 from ffruntime.measure.accuracy import persistence_error
 from fftrain.checkpoint import Checkpoint, Int8Check, Summary
 from fftrain.models.equalize import with_equalized_input
@@ -23,6 +23,7 @@ from fftrain.training.convex import refit_to_changes, solve_for_inputs
 from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.loop import MOST_SEEN, Trainer
 from fftrain.training.scoring import layer_errors, one_pass_answers, outputs_of, settle_norms
+from fftrain.training.sound.tuning import tuned_for_room
 
 STRETCHES = 16  # of the validation rows. Those of one stretch err together, and count as one.
 CALIBRATION_MACS = 4e10  # of samples times MACs: a few seconds of numpy
@@ -42,17 +43,21 @@ class Choice(NamedTuple):
 def choose(trainer: Trainer) -> Choice:
     rule, network = trainer.rule, _settled(trainer)
     outputs, y = outputs_of(rule, trainer.validation.x), np.asarray(rule.task.aims(trainer.validation).y)
-    modes = choose_modes(network, rule.plans(), outputs, y)
+    if trainer.room:
+        network = tuned_for_room(network, rule, trainer.room, trainer.validation, outputs)
+    else:
+        network = replace(network, modes=choose_modes(network, rule.plans(), outputs, y))
     if not network.layers[0].convolutions and trainer.validation.spans is not None:
-        modes = _unless_regression_does(replace(network, modes=modes), rule, outputs, trainer.validation)
-    return Choice(replace(network, modes=modes), outputs, layer_errors(rule, outputs, y))
+        network = _unless_regression_does(network, rule, outputs, trainer.validation)
+    return Choice(network, outputs, layer_errors(rule, outputs, y))
 
 
 def finish(trainer: Trainer, choice: Choice, test: Samples | None, on_all: Trainer | None = None) -> Checkpoint:
     """`on_all` has gone on with the network since the choice."""
     rule, (network, outputs, errors) = trainer.rule, choice
     if on_all:
-        network, outputs = replace(_settled(on_all), modes=network.modes), outputs_of(rule, trainer.validation.x)
+        network = replace(_settled(on_all), task=network.task, modes=network.modes)
+        outputs = outputs_of(rule, trainer.validation.x)
     splits, seen = (trainer.train, trainer.validation, test), (on_all or trainer).seen()
     checkpoint = measured(rule, network, splits, trainer.settings, errors, seen)
     checkpoint = with_int8_check(checkpoint, trainer.validation, outputs)
@@ -143,13 +148,13 @@ def _settled(trainer: Trainer) -> Network:
     return _with_warm_filters(rule.network(), trainer.train, trainer.validation)
 
 
-def _unless_regression_does(network: Network, rule: Rule, outputs: Outputs, validation: Samples) -> dict[str, Mode]:
+def _unless_regression_does(network: Network, rule: Rule, outputs: Outputs, validation: Samples) -> Network:
     """Readings drift, and a regression on the inputs bears that best. So the layers must be clearly better."""
     y, order = np.asarray(validation.y), np.argsort(np.asarray(validation.spans)[:, 0])
     plain = replace(network, modes=choose_modes(replace(network, layers=network.layers[:1]), rule.plans(), outputs, y))
     losses = (sample_losses(answer_in_mode(each, ONE_PASS, outputs), y)[order] for each in (network, plain))
     stretches = np.arange(len(y)) * STRETCHES // len(y)
-    return network.modes if is_clearly_lower(*(np.bincount(stretches, each) for each in losses)) else plain.modes
+    return network if is_clearly_lower(*(np.bincount(stretches, each) for each in losses)) else plain
 
 
 def _with_warm_filters(network: Network, train: Samples, validation: Samples) -> Network:

@@ -19,9 +19,10 @@ from fftrain.settings import Settings
 from fftrain.training.augment import Augmentation
 from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.hardware import Hardware
-from fftrain.training.motion import turned
+from fftrain.training.motion import Motion
 from fftrain.training.optimizer import Optimizer
 from fftrain.training.scoring import layer_errors, outputs_of
+from fftrain.training.sound.room import Room
 from fftrain.training.step import Step
 
 BLOW_UP = 50  # an epoch whose loss is this many times that of the untrained network has diverged
@@ -52,6 +53,9 @@ class Trainer:
         self.optimizer = Optimizer(rule, settings.optimizer, settings.lr, hardware)
         augment = Augmentation(settings.flip, settings.shift, settings.cutout)
         self.step = Step(rule, self.optimizer, augment, settings.chunk or len(rule.bodies), hardware)
+        sound = dataset.preprocessing.sound
+        self.room = Room(sound, dataset.task, self.train) if sound and settings.room else None
+        self.motion = Motion(self.train, settings.vectors, settings.turn) if settings.motion else None
         self.steps = len(self.train) // settings.batch_size
         self.history: list[Epoch] = []
         self._first_loss: float | None = None
@@ -62,15 +66,13 @@ class Trainer:
         dataset = replace(self.dataset, train=self.dataset.whole or self.train)
         return Trainer(self.rule, settings, dataset, self.validation.take(slice(2)), self.hardware)
 
-    def varied(self, x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Raw samples as a device may meet them."""
-        return turned(x, self.settings.vectors, self.settings.turn, random), y
-
     def seen(self) -> Samples:
-        """Some of the training samples, varied."""
-        some = self.train.take(spread_rows(self.train, MOST_SEEN))
-        x, y = self.varied(np.asarray(some.x), np.asarray(some.y), np.random.default_rng(0))
-        return replace(some, x=x, y=y)
+        """Some of the training samples, as varied as a device may meet them."""
+        rows = spread_rows(self.train, MOST_SEEN)
+        some = self.train.take(rows)
+        if self.room:
+            some = self.room.varied(some)
+        return replace(some, x=self.motion.batch(rows, np.random.default_rng(0)) if self.motion else np.asarray(some.x))
 
     def bar(self) -> tqdm:
         total, done = self.settings.epochs * self.steps, len(self.history) * self.steps
@@ -87,12 +89,12 @@ class Trainer:
         random = np.random.default_rng([settings.seed, done])
         torch.manual_seed(int(random.integers(2**62)) + hardware.rank)
         batches = self._order(random)[: self.steps * settings.batch_size].reshape(self.steps, -1)
-        y, losses = np.asarray(self.train.y), []
+        losses = []
         self.rule.train()
         for step, batch in enumerate(batches, done * self.steps):
             rows = batch[hardware.rank :: hardware.processes]
             self.optimizer.set_progress((step + 0.5) / (settings.epochs * self.steps))
-            losses.append(self.step(*map(torch.from_numpy, self.varied(self.train.x[rows], y[rows], random)), step))
+            losses.append(self.step(*map(torch.from_numpy, self._batch(rows, step)), step))
             bar.update()
         self._first_loss = self._first_loss or abs(float(losses[0]))
         loss = float(torch.stack(losses).mean())
@@ -111,6 +113,15 @@ class Trainer:
         self.optimizer.restore(state["optimizer"])
         self.history = [from_plain(Epoch, epoch) for epoch in state["history"]]
         self._first_loss = state["first_loss"]
+
+    def _batch(self, rows: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+        y, random = (
+            np.asarray(self.train.y)[rows],
+            np.random.default_rng([self.settings.seed, step, self.hardware.rank]),
+        )
+        if self.room:
+            return self.room.batch(self.train.x[rows], y, random)
+        return self.motion.batch(rows, random) if self.motion else self.train.x[rows], y
 
     def _order(self, random: np.random.Generator) -> np.ndarray:
         """Every sample once; or, where classes are far from even, a draw in which the rare ones come more often."""

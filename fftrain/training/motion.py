@@ -1,17 +1,19 @@
-"""Windows of a motion sensor as they would be with the sensor askew."""
+"""A sensor's windows as another time might give them: begun on any row, at another pace, with the sensor askew."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from ffruntime.data import Samples
 from ffruntime.errors import OptionError
 from ffruntime.inputs.preprocess import Preprocessing, name_key, quoted
 
 Vectors = tuple[tuple[int, int, int], ...]  # the channels of each vector's x, y and z
 
 NO_VECTORS = "none"
-SCALE = 0.1  # the deviation of the logarithm of a vector's gain
+TURNS = 30.0, 10.0, 3.0  # degrees, to choose from. Gain and pace vary in proportion
+SCALE, PACE = 0.1, 0.15  # the deviations of the logarithms of a vector's gain, and of a movement's speed
 # Angles about the axes share the letters, but do not turn as a vector does. Nor do a quaternion's parts.
 NOT_VECTORS = re.compile(r"angle|euler|quat|orient|^q\W*$")
 
@@ -56,7 +58,30 @@ def turned(x: np.ndarray, vectors: Vectors, degrees: float, random: np.random.Ge
     if not (vectors and degrees):
         return x
     rotation = rotations(random.normal(0, np.radians(degrees) / np.sqrt(3), (len(x), 3)))
+    spread = SCALE * degrees / max(TURNS)
     mixing = np.tile(np.eye(x.shape[3], dtype=np.float32), (len(x), 1, 1, 1))
     for channels in vectors:
-        mixing[:, 0, np.c_[list(channels)], channels] = rotation * random.lognormal(0, SCALE, (len(x), 1, 1))
+        mixing[:, 0, np.c_[list(channels)], channels] = rotation * random.lognormal(0, spread, (len(x), 1, 1))
     return x @ mixing
+
+
+class Motion:
+    """Where a window overlaps the next one of its class, every window between the two is a sample as well."""
+
+    def __init__(self, samples: Samples, vectors: Vectors, degrees: float) -> None:
+        self._x, self._vectors, self._degrees = samples.x, vectors, degrees
+        self._steps = np.zeros(len(samples), int)  # the rows by which the next window is later
+        if samples.spans is not None:
+            starts, stops = samples.spans.T
+            whole = stops - starts == samples.x.shape[2]
+            joined = whole[:-1] & whole[1:] & (starts[:-1] < starts[1:]) & (starts[1:] < stops[:-1])
+            self._steps[:-1] = np.diff(starts) * (joined & (np.diff(np.asarray(samples.y)) == 0))
+
+    def batch(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        steps, width = self._steps[rows, None], self._x.shape[2]
+        both = np.concatenate([self._x[rows], self._x[rows + (steps[:, 0] > 0)]], axis=2)[:, 0]
+        pace = random.lognormal(0, PACE * self._degrees / max(TURNS), steps.shape)
+        length = np.minimum(pace * (width - 1), width - 1 + steps)
+        times = np.rint(random.random(steps.shape) * (width - 1 + steps - length) + np.linspace(0, 1, width) * length)
+        places = np.where(times < width, times, times + width - steps).astype(int)
+        return turned(both[np.arange(len(rows))[:, None], places][:, None], self._vectors, self._degrees, random)

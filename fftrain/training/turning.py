@@ -13,9 +13,9 @@ from fftrain.settings import Settings
 from fftrain.training.defaults import FEWEST_STEPS
 from fftrain.training.hardware import Hardware
 from fftrain.training.loop import Trainer, untrained
+from fftrain.training.motion import TURNS
 from fftrain.training.scoring import outputs_of, settle_norms
 
-TURNS = 30.0, 10.0, 3.0  # degrees
 PRICE = 1.5  # a sensor that may sit askew is worth this many times the mistakes of a short run
 
 log = logging.getLogger("ffedge")

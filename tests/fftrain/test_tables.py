@@ -68,7 +68,9 @@ def test_training_ends_by_learning_from_the_groups_that_it_held_out(tmp_path):
     random = np.random.default_rng(0)
     people, y = random.integers(4, size=800), random.integers(2, size=800)
     x = np.eye(8)[2 * people + y] + random.normal(0, 0.1, (800, 8))
-    rows = [",".join([f"p{who}", *(f"{v:.3f}" for v in row), "ab"[c]]) for who, row, c in zip(people, x, y, strict=True)]
+    rows = [
+        ",".join([f"p{who}", *(f"{v:.3f}" for v in row), "ab"[c]]) for who, row, c in zip(people, x, y, strict=True)
+    ]
     (tmp_path / "t.csv").write_text("\n".join(["who,a,b,c,d,e,f,g,h,label", *rows]) + "\n")
     trained = fftrain.fit(tmp_path / "t.csv", predict="label", group="who", model="d16,d16", epochs=10)
     assert trained.summary.validation_errors["one-pass"] > 20

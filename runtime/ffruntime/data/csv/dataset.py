@@ -54,7 +54,7 @@ def table_dataset(paths: Paths, options: ReadOptions) -> Dataset:
     preprocessing = preprocessing_of(table, window, () if task.horizon else task.targets)
     for name in table.columns.texts:
         table = _remarked(table, distinct_names(name, table.counts_in(name))[1])
-    samples = _samples(table, preprocessing, task, dense=True)
+    samples = _samples(table, preprocessing, task)
     if task.classifies and samples.y is not None and len(absent := np.setdiff1d(range(task.outputs), samples.y)):
         fix = f"lasts {window} rows. Use a shorter --window" if window else "is whole. Fill in their cells"
         log.warning("The model cannot learn %s: none of it %s.", quoted(task.labels[i] for i in absent), fix)
@@ -235,12 +235,12 @@ def _window_starts(table: Table, window: int, forecasts: bool) -> list[int]:
     return [start for first, last in whole for start in (*range(last if forecasts else first, last, window), last)]
 
 
-def _samples(table: Table, preprocessing: Preprocessing, task: Task, dense: bool = False) -> Samples:
+def _samples(table: Table, preprocessing: Preprocessing, task: Task) -> Samples:
     if task.horizon:
         return windows.forecast_windows(table, preprocessing.shape[1], task.horizon)
     y, labelled = targets.read_y(table, task)
     if preprocessing.kind == "series":
-        return windows.labelled_windows(table, preprocessing.shape[1], y, labelled, dense=dense)
+        return windows.labelled_windows(table, preprocessing.shape[1], y, labelled)
     x, problems = _features(table, preprocessing)
     groups: Optional[np.ndarray] = table.files if table.groups is None and len(table.paths) > 1 else table.groups
     kept = labelled & np.concatenate([~np.isnan(x[part]).any(axis=(1, 2, 3)) for part in chunks(x)])
