@@ -2,7 +2,7 @@
 #ifndef FFM_NETWORK_H
 #define FFM_NETWORK_H
 
-#include "kernels.h"
+#include "strips.h"
 
 /* Calls the kernels in order, and fills in the result. */
 typedef void (*ffm_program)(ffm_model *model, const void *input, ffm_result *result);

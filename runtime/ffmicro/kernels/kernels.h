@@ -124,7 +124,7 @@ typedef struct {
 /* How `stats` looks into one convolution: at its input, or at the sums of each pooled position. */
 typedef struct ffm_watch {
     const ffm_conv_op *op;
-    void (*on_input)(const struct ffm_watch *watch, const void *input);
+    void (*on_input)(const struct ffm_watch *watch, const ffm_tensor *rows, const void *input); /* all, or a strip */
     void (*on_sums)(const struct ffm_watch *watch, const int32_t *sums);
 } ffm_watch;
 

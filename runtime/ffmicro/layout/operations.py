@@ -99,7 +99,7 @@ def _conv(op: Conv, place: Place) -> Kernel:
         padded = np.zeros((even, depth), np.int8)
         padded[:filters, : weight[0].size] = weight.reshape(filters, -1)
         name, packed, scratch = "conv", padded.reshape(-1, 2, depth).transpose(0, 2, 1), 4 * depth + 12 * even
-        if direct and filters == even and height * width >= TILE_POSITIONS and not _is_plain(place.network):
+        if direct and filters == even and height * width >= TILE_POSITIONS and not is_plain(place.network):
             name, scratch = "conv_tiled", max(scratch, (2 * TILE_POSITIONS + 1) * depth)
     else:
         depth = weight[0].size
@@ -223,7 +223,7 @@ def filter_depth(op: Conv, arrays: Arrays) -> int:
     return round_up(math.prod(op.array(arrays, "weight").shape[1:]), DEPTH_UNIT)
 
 
-def _is_plain(network: Network) -> bool:
+def is_plain(network: Network) -> bool:
     """One kernel serves all its convolutions, pooled or not, and a second would cost it code and RAM."""
     return all(isinstance(op, Conv) and op.groups == 1 for op in network.ops if op.integer)
 

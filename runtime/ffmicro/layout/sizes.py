@@ -21,11 +21,13 @@ KERNEL_CODE_BYTES = {
     "conv_grouped": 1088,
     "distance": 256,
     "energy": 448,
+    "energy_strip": 448,
     "gate": 256,
     "goodness": 320,
     "linear": 448,
     "lookup": 96,
     "mean": 256,
+    "mean_strip": 224,
     "normalize": 768,
     "pool": 448,
     "softmax": 640,
@@ -35,6 +37,7 @@ DSP_KERNELS = {"conv_tiled": ("conv", 1792), "conv_depthwise": ("conv_grouped", 
 STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
 TERMS_IN_STACK, TERM_STACK_BYTES = 8, 8  # those two cover so many terms of a program's sums; each further one adds this
 HANDLE_BYTES = 48  # an ffm_model and an ffm_result, which count as stack
+STRIPS_CODE_BYTES, STRIP_CALL_CODE_BYTES, STRIP_STACK_BYTES = 384, 40, 144  # more, for a program with strips
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def fit(network: Network, board: Board) -> tuple[Source, Footprint]:
     """The library with as many levels of learning as the board can hold, down to none."""
     source = Source(network, board)
     ram = {
-        level: size + _input_bytes(network) + LEARNING_STACK_BYTES + _term_bytes(source)
+        level: size + _input_bytes(network) + LEARNING_STACK_BYTES + _local_bytes(source)
         for level, size in source.arena_bytes.items()
         if level != INFERENCE
     }
@@ -117,13 +120,15 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
     steps = [step for program in source.programs.values() for step in program.steps]
     code = COMMON_CODE_BYTES + _kernel_code_bytes({step.kernel.name for step in steps}, board)
     code += LEARNING_CODE_BYTES * bool(levels) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
+    in_strips = sum(len(program.strip_steps) for program in source.programs.values())
+    code += STRIPS_CODE_BYTES * bool(in_strips) + STRIP_CALL_CODE_BYTES * in_strips
     return Footprint(
         constant_bytes=flash.total(),
         code_bytes=code + CALL_CODE_BYTES * len(steps),
         slots=slots,
         arena_bytes=source.arena_bytes[INFERENCE],
         input_bytes=_input_bytes(source.network),
-        stack_bytes=STACK_BYTES + _term_bytes(source),
+        stack_bytes=STACK_BYTES + _local_bytes(source),
         learning_ram_bytes=ram,
         levels=levels,
         layers=layers,
@@ -131,11 +136,12 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
     )
 
 
-def _term_bytes(source: Source) -> int:
-    """A program lists the addresses of each sum's terms on the stack."""
+def _local_bytes(source: Source) -> int:
+    """A program keeps its current strip on the stack, and the addresses of each sum's terms."""
     programs = source.programs.values()
     terms = max(sum(len(step.inputs) for step in each.steps if step.kernel.name == "sum") for each in programs)
-    return TERM_STACK_BYTES * max(terms - TERMS_IN_STACK, 0)
+    strip = STRIP_STACK_BYTES * any(each.strip_steps for each in programs)
+    return strip + TERM_STACK_BYTES * max(terms - TERMS_IN_STACK, 0)
 
 
 def _kernel_code_bytes(names: set[str], board: Board) -> int:

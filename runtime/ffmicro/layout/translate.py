@@ -8,6 +8,7 @@ import numpy as np
 
 from ffmicro.layout.operations import Learned, Structs, tensor
 from ffmicro.layout.schedule import Buffer, Schedule, Step
+from ffmicro.layout.strip_loop import strip_loop
 from ffmicro.layout.syntax import ELEMENTS, Constant, Value, initializer
 from ffruntime.graph.network import ANOMALY
 
@@ -21,7 +22,7 @@ class Translator:
         self.constants: dict[str, Constant] = {}
 
     def function(self, name: str, schedule: Schedule) -> str:
-        lines = ["uint8_t *const work = model->work;"]
+        lines = ["uint8_t *const work = model->work;", *strip_loop(schedule, self, _address)]
         for segment in schedule.segments:
             before, each, after = ([line for step in phase for line in self._lines(step)] for phase in segment.phases)
             loop = [f"for (int32_t label = 0; label < {schedule.labels}; label++) {{", *_indented(each), "}"]

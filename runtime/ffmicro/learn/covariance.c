@@ -18,8 +18,8 @@ static parts parts_of(float *scratch, int32_t n) {
                    rest + 2 * n, rest + 3 * n,    rest + 4 * n,        rest + 5 * n};
 }
 
-void ffm_measure_covariance(const ffm_stage *stage, const void *input, float *scratch, int32_t *count) {
-    const ffm_tensor *in = &stage->op->input;
+void ffm_measure_covariance(const ffm_stage *stage, const ffm_tensor *in, const void *input, float *scratch,
+                            int32_t *count) {
     const ffm_pair patch = stage->covariance->patch;
     const int32_t n = stage->covariance->n, run = patch.x * in->channels;
     const parts s = parts_of(scratch, n);

@@ -72,7 +72,8 @@ ffm_status ffm_load(const ffm_slots *slots, ffm_model *model, const ffm_flash *f
 /* The three steps of matching a covariance, for a convolution without groups. The last is for each filter: it writes
  * that filter into `weights`, and returns the factor by which it was scaled down to fit int8.
  * `scratch` holds 3 * n * n + 5 * n floats, and one for each weight of a filter. It starts as zeros. */
-void ffm_measure_covariance(const ffm_stage *stage, const void *input, float *scratch, int32_t *count);
+void ffm_measure_covariance(const ffm_stage *stage, const ffm_tensor *in, const void *input, float *scratch,
+                            int32_t *count);
 void ffm_solve_covariance(const ffm_stage *stage, float *scratch);
 float ffm_transform_filter(const ffm_stage *stage, float *scratch, int32_t filter, int8_t *weights);
 

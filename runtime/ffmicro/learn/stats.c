@@ -41,9 +41,9 @@ typedef struct {
     void *scratch;
 } observer;
 
-static void on_input(const ffm_watch *watch, const void *input) {
+static void on_input(const ffm_watch *watch, const ffm_tensor *rows, const void *input) {
     const observer *self = (const observer *)watch;
-    ffm_measure_covariance(self->stage, input, self->scratch, &self->tally->count);
+    ffm_measure_covariance(self->stage, rows, input, self->scratch, &self->tally->count);
 }
 
 static void append(series *to, float value, float count) {
