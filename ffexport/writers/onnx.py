@@ -27,10 +27,13 @@ from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy, grid_matrix
 from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.join import Join
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.log import Log
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.normalize import EPSILON, Normalize
 from ffruntime.graph.ops.pool import Pool
+from ffruntime.graph.ops.roughness import Roughness
 from ffruntime.graph.ops.softmax import Softmax
 from ffruntime.graph.ops.sum import Sum
 from ffruntime.graph.windows import Pair
@@ -170,11 +173,33 @@ class _Writer:
         )
 
     @translate.register
+    def _(self, op: Roughness) -> None:
+        x, (height, width, _) = self.real(op.inputs[0]), self.graph.extents[op.inputs[0]].shape
+
+        def columns(first: int) -> str:
+            starts, ends, axes, steps = (0, first), (height, first + width - op.lag), (1, 2), (op.step, 1)
+            return self.emit("Slice", x, *(self.literal(np.array(v, np.int64)) for v in (starts, ends, axes, steps)))
+
+        starts = columns(0)
+        changes = [self.emit("Sub", columns(lag), starts) for lag in (1, op.lag)]
+        means = [self.emit("ReduceMean", self.emit("Mul", each, each), axes=[1, 2], keepdims=0) for each in changes]
+        self.store(op, self.emit("Concat", *means, axis=1))
+
+    @translate.register
+    def _(self, op: Log) -> None:
+        x = self.emit("Flatten", self.real(op.inputs[0]))
+        self.store(op, self.emit("Log", self.emit("Add", x, self.constant(op.key("floor")))))
+
+    @translate.register
     def _(self, op: Distance) -> None:
         x = self.reshape(self.real(op.inputs[0]), (1, self.graph.extents[op.inputs[0]].size))
         offsets = self.emit("Sub", x, self.constant(op.key("means")))
         each = self.emit("MatMul", self.emit("Mul", offsets, offsets), self.constant(op.key("weights"), "transposed"))
         self.store(op, self.emit("ReduceMin", each, axes=[1], keepdims=0))
+
+    @translate.register
+    def _(self, op: Join) -> None:
+        self.store(op, self.emit("Concat", *(self.emit("Flatten", self.real(name)) for name in op.inputs), axis=1))
 
     @translate.register
     def _(self, op: Sum) -> None:

@@ -21,10 +21,13 @@ from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy, grid_cell
 from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.join import Join
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.log import Log
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.normalize import EPSILON, Normalize
 from ffruntime.graph.ops.pool import Pool
+from ffruntime.graph.ops.roughness import Roughness
 from ffruntime.graph.ops.softmax import Softmax
 from ffruntime.graph.ops.sum import Sum
 from ffruntime.graph.windows import Padding
@@ -164,11 +167,32 @@ class _Writer:
         self.store(op, self.dense(inputs, self.shape(op.output)))
 
     @translate.register
+    def _(self, op: Roughness) -> None:
+        _, height, width, channels = self.shape(op.inputs[0])
+        x = self.reshape(self.real(op.inputs[0]), (1, height // op.step, op.step * width, channels))
+        shape = (1, height // op.step, width - op.lag, channels)
+        starts, *ends = (
+            self.file.emit(Code.SLICE, [x, self.file.literal([0, 0, first, 0]), self.file.literal(shape)], shape)
+            for first in (0, 1, op.lag)
+        )
+        means = [self.mean(self.file.emit(Code.SQUARED_DIFFERENCE, [end, starts], shape), (1, 2)) for end in ends]
+        self.store(op, self.join(means))
+
+    @translate.register
+    def _(self, op: Log) -> None:
+        x = self.add(self.flatten(self.real(op.inputs[0])), self.constant(op, "floor"))
+        self.store(op, self.file.emit(Code.LOG, [x], self.file.shape(x)))
+
+    @translate.register
     def _(self, op: Distance) -> None:
         x, means = self.flatten(self.real(op.inputs[0])), self.constant(op, "means")
         squares = self.file.emit(Code.SQUARED_DIFFERENCE, [x, means], self.file.shape(means))
         each = self.dense([squares, self.constant(op, "weights"), -1], (self.file.shape(means)[0], 1))
         self.store(op, self.least(each))
+
+    @translate.register
+    def _(self, op: Join) -> None:
+        self.store(op, self.join([self.real(name) for name in op.inputs]))
 
     @translate.register
     def _(self, op: Sum) -> None:
@@ -264,6 +288,11 @@ class _Writer:
         shape = [1 if axis in axes else side for axis, side in enumerate(self.file.shape(x))]
         options = table(schema.ReducerOptionsT, keepDims=True)
         return self.file.emit(Code.MEAN, [x, self.file.literal(axes)], shape, like, options)
+
+    def join(self, parts: Sequence[int]) -> int:
+        flat, options = [self.flatten(part) for part in parts], table(schema.ConcatenationOptionsT, axis=1)
+        shape = self.file.shape(flat[0])[0], sum(self.file.shape(part)[1] for part in flat)
+        return self.file.emit(Code.CONCATENATION, flat, shape, None, options)
 
     def least(self, column: int) -> int:
         def reduced(code: int, x: int) -> int:

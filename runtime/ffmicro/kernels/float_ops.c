@@ -151,6 +151,14 @@ void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, vo
     }
 }
 
+void ffm_join(const ffm_sum_op *op, const void *const *inputs, void *output) {
+    float *next = output;
+    for (int32_t term = 0; term < op->count; term++) {
+        for (int32_t i = 0, size = ffm_size(&op->terms[term]); i < size; i++)
+            *next++ = ffm_get(&op->terms[term], inputs[term], i);
+    }
+}
+
 void ffm_sum(const ffm_sum_op *op, const void *const *inputs, void *output) {
     for (int32_t i = 0, size = ffm_size(&op->output); i < size; i++) {
         float sum = 0.0f;

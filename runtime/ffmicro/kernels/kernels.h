@@ -13,6 +13,7 @@
 
 /* From libm. They are declared here because a freestanding compiler has no <math.h>. */
 float expf(float);
+float logf(float);
 float sqrtf(float);
 
 enum { FFM_FLOAT, FFM_INT8, FFM_UINT8 };
@@ -105,6 +106,16 @@ typedef struct {
 
 typedef struct {
     ffm_tensor input, output;
+    int32_t lag, step;
+} ffm_roughness_op;
+
+typedef struct {
+    ffm_tensor input, output;
+    const float *floor; /* of each input */
+} ffm_log_op;
+
+typedef struct {
+    ffm_tensor input, output;
     int32_t count;
     const float *means;   /* [count][inputs] */
     const float *weights; /* of each input's squared offset */
@@ -146,9 +157,12 @@ void ffm_normalize(const ffm_normalize_op *op, const void *input, void *output);
 void ffm_energy(const ffm_plain_op *op, const void *input, void *output);
 void ffm_goodness(const ffm_plain_op *op, const void *input, void *output);
 void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, void *output);
+void ffm_join(const ffm_sum_op *op, const void *const *inputs, void *output);
 void ffm_sum(const ffm_sum_op *op, const void *const *inputs, void *output);
 void ffm_softmax(const ffm_plain_op *op, const void *input, void *output);
 
+void ffm_roughness(const ffm_roughness_op *op, const void *input, void *output);
+void ffm_log(const ffm_log_op *op, const void *input, void *output);
 /* `ffm_distance` gives the least `ffm_squared_distance` to any of the operation's means. */
 void ffm_distance(const ffm_distance_op *op, const void *input, void *output);
 float ffm_squared_distance(const ffm_distance_op *op, const void *input, const float *mean);

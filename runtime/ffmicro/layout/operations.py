@@ -24,10 +24,13 @@ from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy
 from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.join import Join
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.log import Log
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.normalize import Normalize
 from ffruntime.graph.ops.pool import Pool
+from ffruntime.graph.ops.roughness import Roughness
 from ffruntime.graph.ops.softmax import Softmax
 from ffruntime.graph.ops.sum import Sum
 from ffruntime.graph.tensors import Arrays
@@ -195,16 +198,27 @@ def _linear(op: Linear, place: Place) -> Kernel:
 
 
 @kernel_for.register
+def _roughness(op: Roughness, place: Place) -> Kernel:
+    return Kernel("roughness", "roughness", {"lag": op.lag, "step": op.step})
+
+
+@kernel_for.register
+def _log(op: Log, place: Place) -> Kernel:
+    return Kernel("log", "log", {"floor": op.array(place.graph.parameters, "floor").astype(np.float32)})
+
+
+@kernel_for.register
 def _distance(op: Distance, place: Place) -> Kernel:
     means, weights = (op.array(place.graph.parameters, role).astype(np.float32) for role in ("means", "weights"))
     return Kernel("distance", "distance", {"count": len(means), "means": means, "weights": weights})
 
 
-@kernel_for.register
-def _sum(op: Sum, place: Place) -> Kernel:
+@kernel_for.register(Join)
+@kernel_for.register(Sum)
+def _of_terms(op: Operation, place: Place) -> Kernel:
     terms = Structs("ffm_tensor", [tensor(place.graph, name) for name in op.inputs])
     fields = {"count": len(op.inputs), "terms": terms}
-    return Kernel("sum", "sum", fields, "{op}, (const void *[]){{{inputs}}}, {output}")
+    return Kernel(op.kind, "sum", fields, "{op}, (const void *[]){{{inputs}}}, {output}")
 
 
 def tensor(graph: Graph, name: str) -> dict[str, Any]:

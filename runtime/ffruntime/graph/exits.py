@@ -37,6 +37,7 @@ class Plan:
     fewest: int = 1
     select: Optional[Callable[[dict[int, float]], Sequence[int]]] = None
     term_price: float = 0.04  # one more term must lower the loss by this share
+    earliest: int = 1  # the first layer after which early exit may stop
 
 
 def usual_plans(task: Task, output: str) -> dict[str, Plan]:
@@ -52,7 +53,9 @@ def choose_modes(network: Network, plans: Mapping[str, Plan], outputs: Outputs, 
         chooser = _Chooser(network, plan, outputs, y)
         final = chooser.final()
         early = [
-            chooser.best_ending_at([layer]) for layer in chooser.layers if layer < final.layer and name == EARLY_EXIT
+            chooser.best_ending_at([layer])
+            for layer in chooser.layers
+            if plan.earliest <= layer < final.layer and name == EARLY_EXIT
         ]
         mode = tune(network, Mode(plan.labels, (*early, final), 0.0), outputs, y, doubt)
         modes[name] = replace(mode, exits=tuple(stop for stop in mode.exits if stop.threshold != NEVER))

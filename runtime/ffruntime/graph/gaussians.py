@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Optional
+from typing import Any, Optional
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def folds_of(y: np.ndarray, groups: Optional[np.ndarray], count: int = FOLDS) ->
     return folds
 
 
-def out_of_fold(
+def out_of_fold_by_class(
     features: np.ndarray,
     y: np.ndarray,
     groups: Optional[np.ndarray],
@@ -97,16 +97,23 @@ def out_of_fold(
     shrinkage: float = SHRINKAGE,
     floor: Optional[np.ndarray] = None,
 ) -> np.ndarray:
-    """Each sample's distance to the nearest class, by statistics that have not seen its group."""
+    """[samples, classes]: the distances by statistics that have not seen the sample's group."""
     folds = folds_of(y, groups)
     members = [folds == fold for fold in np.unique(folds)]
     parts = [ClassStatistics.of(features[rows], y[rows], classes) for rows in members]
-    distances = np.zeros(len(y))
+    distances = np.zeros((len(y), classes))
     for rows, part in zip(members, parts):
         first, *others = [other for other in parts if other is not part] or parts
         gaussians = Gaussians.of(sum(others, first), rank, shrinkage, floor)
-        distances[rows] = gaussians.distances(features[rows]).min(axis=1)
+        distances[rows] = gaussians.distances(features[rows])
     return distances
+
+
+def out_of_fold(
+    features: np.ndarray, y: np.ndarray, groups: Optional[np.ndarray], classes: int, *how: Any, **named: Any
+) -> np.ndarray:
+    """[samples]: the distance to the nearest class."""
+    return out_of_fold_by_class(features, y, groups, classes, *how, **named).min(axis=1)
 
 
 def threshold(distances: np.ndarray, groups: Optional[np.ndarray] = None, false_alarms: float = FALSE_ALARMS) -> float:

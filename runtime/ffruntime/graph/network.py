@@ -226,7 +226,7 @@ class Network:
                     f"Two tensors are named {op.output!r}. Give each its own name, and none of {INPUT}, {LABEL}, "
                     f"total, logits, {SCORES} and {ANOMALY}."
                 )
-            extents[op.output] = op.extent(extents[op.inputs[0]], parameters)
+            extents[op.output] = op.extent_from([extents[name] for name in op.inputs], parameters)
         needed, kept = set(outputs), []
         for op in reversed(ops):
             if op.output in needed and op.output not in given:

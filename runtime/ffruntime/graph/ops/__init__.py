@@ -76,6 +76,10 @@ class Operation:
     def extent(self, source: Extent, parameters: Arrays) -> Extent:
         return source
 
+    def extent_from(self, sources: Sequence[Extent], parameters: Arrays) -> Extent:
+        """An operation whose shape depends on all its inputs overrides this in place of `extent`."""
+        return self.extent(sources[0], parameters)
+
     def macs(self, source: Extent, parameters: Arrays) -> int:
         """Multiply-accumulates with weights, for one sample."""
         return 0
