@@ -1,7 +1,5 @@
 """Slide a sound classifier over a long recording, or over PCM as it arrives."""
 
-import io
-import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,12 +8,12 @@ from typing import BinaryIO, Optional, Union
 
 import numpy as np
 
-from ffruntime.base import limits
 from ffruntime.data import wav
-from ffruntime.errors import DataError, OptionError
+from ffruntime.errors import OptionError
+from ffruntime.events.settings import WINDOWS_PER_CLIP, whole_frames
+from ffruntime.events.windows import SlidingFeatures
 from ffruntime.model import Model
 
-WINDOWS_PER_CLIP = 8
 SMOOTHING = 3
 
 
@@ -23,7 +21,7 @@ SMOOTHING = 3
 class Heard:
     time: float  # seconds from the start of the sound to the start of the window
     end: float
-    label: Optional[str]  # None in silence, and below the model's `min_confidence`
+    label: Optional[str]  # None in silence, for an unknown sound, and below the model's `min_confidence`
     confidence: float  # 0 in silence
 
 
@@ -41,49 +39,22 @@ def listen(
     sound = model.preprocessing.sound
     if sound is None or not model.task.classifies:
         raise OptionError("This model does not classify sound. Train one on a folder per class of WAV files.")
-    hop = sound.seconds / WINDOWS_PER_CLIP if hop is None else hop
-    if not 1 / sound.rate <= hop <= sound.seconds:
-        raise OptionError(
-            f"The hop must be above 0, and at most a clip ({math.floor(1e3 * sound.seconds)} ms) to miss no sound."
-        )
+    if hop is not None:
+        wav.check_hop(hop, sound)
     if smoothing is not None and smoothing < 1:
         raise OptionError("Smooth over at least 1 window.")
-    if rate is not None and not 1000 <= rate <= limits.SOUND_RATE:
-        raise OptionError(f"The rate cannot be {rate} Hz. Use 1,000 to {limits.SOUND_RATE:,} Hz.")
-    if isinstance(source, (str, Path)):
-        if Path(source).suffix.lower() in (".pcm", ".raw"):
-            raise DataError(f"{source} is raw PCM. Pipe it in: `ffrun stream BUNDLE - --rate HZ < FILE`.")
-        blocks = wav.read_blocks(Path(source), sound.rate)
-    elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
-        raise DataError(
-            f"Cannot listen to a {type(source).__name__}. Give a path or a binary stream; "
-            "for an array of int16, io.BytesIO(array.tobytes())."
-        )
-    else:
-        blocks = wav.resample(_read_pcm(source), rate or sound.rate, sound.rate)
+    step = round(hop * sound.rate) if hop else whole_frames(sound.clip / WINDOWS_PER_CLIP, sound)
     recent: deque[np.ndarray] = deque(maxlen=smoothing or SMOOTHING)
-    for start, window in wav.slide(blocks, sound.clip, round(hop * sound.rate)):
-        span = start / sound.rate, (start + len(window)) / sound.rate
-        if np.var(window) < 10 ** (sound.quiet_db / 10):
+    features = SlidingFeatures(sound)
+    for start, window in wav.slide(wav.blocks_of(source, sound.rate, rate), sound.clip, step):
+        span, sample = (start / sound.rate, (start + len(window)) / sound.rate), features(start, window)
+        if sample is None:
             recent.clear()
             yield Heard(*span, None, 0.0)
             continue
-        recent.append(model.predict(sound.features(window)).scores)
+        result = model.predict(sample)
+        recent.append(result.scores)
         scores = np.mean(recent, axis=0)
         confidence = float(scores.max())
-        yield Heard(*span, model.labels[scores.argmax()] if confidence >= model.min_confidence else None, confidence)
-
-
-def _read_pcm(stream: BinaryIO) -> Iterator[np.ndarray]:
-    read = getattr(stream, "read1", stream.read)  # `read` would wait for a whole block
-    held = stream.read(4)
-    if not held:
-        raise DataError("No sound arrived. Pipe in 16-bit mono PCM, as `arecord -t raw -f S16_LE` gives.")
-    if held in (b"RIFF", b"fLaC", b"OggS"):
-        raise DataError("The stream starts with a file header. Give the file's path, or pipe raw PCM (`-t raw`).")
-    while True:
-        whole = len(held) // 2 * 2
-        yield np.frombuffer(held[:whole], "<i2").astype(np.float32) / 32768
-        if not (more := read(2 * wav.BLOCK)):
-            return
-        held = held[whole:] + more
+        named = confidence >= model.min_confidence and (model.label_unknown or not result.unknown)
+        yield Heard(*span, model.labels[scores.argmax()] if named else None, confidence)

@@ -1,5 +1,6 @@
 """ffrun stream"""
 
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -20,6 +21,8 @@ from ffruntime.commands import (
     where_option,
 )
 from ffruntime.errors import DataError, OptionError
+from ffruntime.events.sources import PIXELS, frame_events, row_events, sound_events
+from ffruntime.events.stream import Event
 from ffruntime.forecast.forecaster import SAVE_EVERY, Forecaster
 from ffruntime.forecast.online import UPDATES
 from ffruntime.forecast.rows import predict_rows
@@ -33,40 +36,67 @@ OPTIONS = {
     "classifies sound": ("hop", "smoothing", "rate", "engine", "min_confidence"),
     "reads windows of rows": ("time", "where", "engine", "min_confidence"),
     "reads single rows": ("where", "engine", "min_confidence"),
+    "takes images": ("video_size", "pixels", "engine", "min_confidence"),
 }
+KINDS = {
+    "sound": "classifies sound",
+    "series": "reads windows of rows",
+    "table": "reads single rows",
+    "image": "takes images",
+}
+FOR_EVENTS = ("hop", "smoothing", "rate")  # of any kind of model
 
 Line = tuple[dict[str, Any], str]  # as JSON, and as text
 
 
+def _video_size(context: click.Context, parameter: click.Parameter, value: Optional[str]) -> Optional[tuple[int, int]]:
+    if value is None:
+        return None
+    if not (sides := re.fullmatch(r"([1-9][0-9]*)[xX]([1-9][0-9]*)", value)):
+        raise click.BadParameter("write WIDTHxHEIGHT, such as 640x480.")
+    return int(sides[1]), int(sides[2])
+
+
 @click.command("stream", cls=Command)
 @bundle_argument
-@click.argument("source", metavar="FILE|-")
+@click.argument("source", metavar="FILE|FOLDER|-")
+@click.option("--events", is_flag=True, help="A line for each word, gesture or state, and none for the background.")
 @click.option("--time", metavar="COLUMN", help="The column of times, if it is not that of training.")
 @where_option
 @click.option("--update", type=click.Choice(list(UPDATES)), help="How a forecaster learns.  [default: kalman]")
 @click.option("--save-every", type=SECONDS, metavar="TIME", help=f"How often it saves.  [default: {SAVE_EVERY:g}s]")
-@click.option("--hop", type=SECONDS, metavar="TIME", help="Sound: from one window to the next, such as 125ms.")
-@click.option("--smoothing", type=int, metavar="N", help="Sound: how many windows to average.")
-@click.option("--rate", type=int, metavar="HZ", help="Sound: the rate of piped 16-bit mono PCM.")
-@click.option("--min-confidence", type=click.FloatRange(0, 1), metavar="P", help="Below it, give no label.")
+@click.option("--hop", type=SECONDS, metavar="TIME", help="Sound, events: from one window to the next, such as 125ms.")
+@click.option("--smoothing", type=int, metavar="N", help="Sound, events: how many windows to average.")
+@click.option(
+    "--rate", type=float, metavar="HZ", help="The rate of piped 16-bit mono PCM; for events, of rows or frames."
+)
+@click.option("--video-size", callback=_video_size, metavar="WxH", help="Of piped raw video.  [default: the model's]")
+@click.option("--pixels", type=click.Choice(list(PIXELS)), help="Of piped raw video.  [default: the model's]")
+@click.option("--min-confidence", type=click.FloatRange(0, 1), metavar="P", help="Below it, give no label or event.")
 @mode_option
 @engine_option
 @new_state_option
 @json_option
-def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json: bool, **options: Any) -> None:
+def command(
+    bundle: Path, source: str, events: bool, mode: str, state: Optional[Path], as_json: bool, **options: Any
+) -> None:
     """Answer at once for each row of a CSV file or pipe, or for each window of a sound.
+
+    With --events, say only what happens in them, or in a folder of frames or piped raw video.
 
     A forecaster learns as values arrive, and saves what it has learned. Run again, it goes on from there, and skips
     a file's rows that it has seen. Bad rows are reported on stderr, and the stream goes on.
     """
     manifest = read_manifest(bundle)
     check_mode(mode, manifest.modes)
-    kinds = {"sound": "classifies sound", "series": "reads windows of rows", "table": "reads single rows"}
-    kind = "forecasts" if manifest.task.horizon else kinds.get(manifest.preprocessing.kind)
-    if kind is None:
-        raise OptionError("This model reads neither CSV rows nor sound. Pipe paths into `ffrun predict BUNDLE -`.")
+    kind = "forecasts" if manifest.task.horizon else KINDS.get(manifest.preprocessing.kind)
+    if events and not manifest.task.classifies:
+        raise OptionError("This model gives numbers, and events are of classes. Leave out --events.")
+    if kind is None or (kind == "takes images" and not events):
+        frames = "Add --events for frames, or pipe" if kind else "Pipe"
+        raise OptionError(f"This model reads neither CSV rows nor sound. {frames} paths into `ffrun predict BUNDLE -`.")
     options = {name: value for name, value in options.items() if value not in (None, ())}
-    for name in set(options) - set(OPTIONS[kind]):
+    for name in set(options) - {*OPTIONS[kind], *FOR_EVENTS * events}:
         raise OptionError(f"This model {kind}, so --{name.replace('_', '-')} does not apply. Leave it out.")
     piped = source == "-"
     rows: dict[str, Any] = {name: options.pop(name) for name in ("time", "where") if name in options}
@@ -83,7 +113,9 @@ def command(bundle: Path, source: str, mode: str, state: Optional[Path], as_json
     model = Model(
         bundle, mode, options.pop("engine", None), min_confidence=options.pop("min_confidence", 0), state=state
     )
-    if kind == "classifies sound":
+    if events:
+        _print(_events(model, source, {**rows, **options}), as_json)
+    elif kind == "classifies sound":
         _print(_sounds(model, sys.stdin.buffer if piped else Path(source), options), as_json)
     elif (
         _print(_predictions(model, sys.stdin if piped else Path(source), rows), as_json) and kind != "reads single rows"
@@ -116,6 +148,18 @@ def _sounds(model: Model, source: Any, options: dict[str, Any]) -> Iterable[Line
     for heard in listen(model, source, **options):
         text = show_label(heard.label, heard.confidence) if heard.confidence else "(silence)"
         yield asdict(heard), f"{heard.time:.3f}\t{text}"
+
+
+def _events(model: Model, source: str, options: dict[str, Any]) -> Iterable[Line]:
+    found: Iterable[tuple[str, Event]]
+    if model.preprocessing.kind in ("series", "table"):
+        found = row_events(model, sys.stdin if source == "-" else Path(source), **options)
+    else:
+        read = sound_events if model.preprocessing.sound else frame_events
+        found = (("", event) for event in read(model, sys.stdin.buffer if source == "-" else Path(source), **options))
+    for group, event in found:
+        text = f"{event.time:.3f}\t{event.end:.3f}\t{show_label(event.label, event.confidence)}"
+        yield ({**asdict(event), "group": group}, f"{text}\t{harmless(group)}") if group else (asdict(event), text)
 
 
 def _print(lines: Iterable[Line], as_json: bool) -> bool:

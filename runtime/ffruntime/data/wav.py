@@ -8,14 +8,14 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Optional, Union
 
 import numpy as np
 
 from ffruntime.base import limits
 from ffruntime.data.layouts.archives import reading
 from ffruntime.data.samples import ReadOptions
-from ffruntime.errors import DataError
+from ffruntime.errors import DataError, OptionError
 from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.sound import LogMel
 
@@ -98,6 +98,34 @@ def read_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
             yield block
 
 
+def blocks_of(source: Union[str, Path, BinaryIO], rate: int, pcm_rate: Optional[float]) -> Iterator[np.ndarray]:
+    """The same for a sound file, or for a stream of 16-bit little-endian mono PCM at `pcm_rate` or else `rate`."""
+    if pcm_rate is not None:
+        check_rate(pcm_rate)
+    if isinstance(source, (str, Path)):
+        if Path(source).suffix.lower() in (".pcm", ".raw"):
+            raise DataError(f"{source} is raw PCM. Pipe it in: `ffrun stream BUNDLE - --rate HZ < FILE`.")
+        return read_blocks(Path(source), rate)
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise DataError(
+            f"Cannot listen to a {type(source).__name__}. Give a path or a binary stream; "
+            "for an array of int16, io.BytesIO(array.tobytes())."
+        )
+    return resample(_read_pcm(source), round(pcm_rate or rate), rate)
+
+
+def check_rate(rate: float) -> None:
+    if not 1000 <= rate <= limits.SOUND_RATE:
+        raise OptionError(f"The rate cannot be {rate:g} Hz. Use 1,000 to {limits.SOUND_RATE:,} Hz.")
+
+
+def check_hop(hop: float, sound: LogMel) -> None:
+    if not 1 / sound.rate <= hop <= sound.seconds:
+        raise OptionError(
+            f"The hop must be above 0, and at most a clip ({math.floor(1e3 * sound.seconds)} ms) to miss no sound."
+        )
+
+
 def slide(blocks: Iterable[np.ndarray], length: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:
     """Each window's first sample number and its samples, as soon as they have arrived.
 
@@ -116,28 +144,34 @@ def slide(blocks: Iterable[np.ndarray], length: int, hop: int) -> Iterator[tuple
 
 
 def resample(blocks: Iterable[np.ndarray], old: int, new: int) -> Iterator[np.ndarray]:
+    resampler = Resampler(old, new)
+    yield from filter(len, map(resampler.add, blocks))
+    yield from filter(len, [resampler.finish()])
+
+
+class Resampler:
     """Windowed-sinc resampling, block by block. The result does not depend on where the blocks are cut."""
-    if old == new:
-        yield from blocks
-        return
-    kernels = _sinc_kernels(old, new)
-    phases, taps = kernels.shape
-    held = np.zeros(taps // 2 - 1, np.float32)
-    dropped = made = 0
-    for block in _then(blocks, np.zeros(taps // 2, np.float32)):
-        held = np.concatenate([held, block])
-        ready = -(-(dropped + len(held) - taps + 1) * new // old)
-        if ready > made:
-            starts, remainders = np.divmod(np.arange(made, ready) * old, new)
-            windows = np.lib.stride_tricks.sliding_window_view(held, taps)[starts - dropped]
-            yield np.einsum("st,st->s", windows, kernels[remainders * phases // new])
-            made, spent = ready, int(starts[-1]) - dropped
-            held, dropped = held[spent:], dropped + spent
 
+    def __init__(self, old: int, new: int) -> None:
+        self._old, self._new, self._dropped, self._made = old, new, 0, 0
+        self._kernels = _sinc_kernels(old, new)
+        self._held = np.zeros(self._kernels.shape[1] // 2 - 1, np.float32)
 
-def _then(blocks: Iterable[np.ndarray], last: np.ndarray) -> Iterator[np.ndarray]:
-    yield from blocks
-    yield last
+    def add(self, block: np.ndarray) -> np.ndarray:
+        old, new, (phases, taps) = self._old, self._new, self._kernels.shape
+        if old == new:
+            return block
+        held = self._held = np.concatenate([self._held, block])
+        ready = -(-(self._dropped + len(held) - taps + 1) * new // old)
+        if ready <= self._made:
+            return held[:0]
+        starts, remainders = np.divmod(np.arange(self._made, ready) * old, new)
+        windows = np.lib.stride_tricks.sliding_window_view(held, taps)[starts - self._dropped]
+        self._held, self._dropped, self._made = held[starts[-1] - self._dropped :], int(starts[-1]), ready
+        return np.einsum("st,st->s", windows, self._kernels[remainders * phases // new])
+
+    def finish(self) -> np.ndarray:
+        return self.add(np.zeros(self._kernels.shape[1] // 2 * (self._old != self._new), np.float32))
 
 
 @functools.lru_cache(maxsize=8)
@@ -149,6 +183,21 @@ def _sinc_kernels(old: int, new: int) -> np.ndarray:
     distances = np.arange(1 - reach, reach + 1) - np.arange(phases)[:, None] / phases
     kernels = np.sinc(cutoff * distances) * np.i0(8 * np.sqrt(1 - (distances / reach) ** 2))
     return (kernels / kernels.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _read_pcm(stream: BinaryIO) -> Iterator[np.ndarray]:
+    read = getattr(stream, "read1", stream.read)  # `read` would wait for a whole block
+    held = stream.read(4)
+    if not held:
+        raise DataError("No sound arrived. Pipe in 16-bit mono PCM, as `arecord -t raw -f S16_LE` gives.")
+    if held in (b"RIFF", b"fLaC", b"OggS"):
+        raise DataError("The stream starts with a file header. Give the file's path, or pipe raw PCM (`-t raw`).")
+    while True:
+        whole = len(held) // 2 * 2
+        yield np.frombuffer(held[:whole], "<i2").astype(np.float32) / 32768
+        if not (more := read(2 * BLOCK)):
+            return
+        held = held[whole:] + more
 
 
 def _loudest_clip(waveform: np.ndarray, sound: LogMel) -> tuple[np.ndarray, bool]:

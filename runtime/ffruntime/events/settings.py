@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Optional
 
 from ffruntime.errors import OptionError
 from ffruntime.inputs.preprocess import Preprocessing, name_key, quoted
+from ffruntime.inputs.sound import LogMel
 
 if TYPE_CHECKING:
     from ffruntime.graph.task import Task
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 BACKGROUND = {"silence", "noise", "unknown", "background"}
 MOST_SMOOTHING = 32
 CERTAIN = 255  # the vote for a probability of 1. Whole votes add up to the same on every machine
-WINDOWS_PER_CLIP = 8
+WINDOWS_PER_CLIP, WINDOWS_ON_A_CHIP = 8, 6  # a chip that listens has time for fewer
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,20 @@ def default_settings(
 ) -> EventSettings:
     sound, rows = preprocessing.sound, preprocessing.shape[1] if preprocessing.kind == "series" else 1
     if sound:
-        step = 1 if sound.centred else sound.hop
-        hop = step * max(round(sound.clip / step / (WINDOWS_PER_CLIP if sound.centred else 6)), 1)
+        hop = whole_frames(sound.clip / (WINDOWS_PER_CLIP if sound.centred else WINDOWS_ON_A_CHIP), sound)
     else:
         hop = max(rows // WINDOWS_PER_CLIP, 1)
     if lasting is None:
         lasting = not sound and preprocessing.takes != "whole"
-    smoothing, threshold, hold = (8, 0.65, 4) if lasting else (3, 0.8, 2)
+    # Windows that overlap repeat each other's mistakes, so more of them must agree than of frames.
+    smoothing, threshold, hold = (3, 0.8, 2) if not lasting else (8, 0.6, 3) if sound or rows > 1 else (5, 0.6, 2)
     return EventSettings(hop, smoothing, threshold, hold, lasting, background_labels(labels, background))
+
+
+def whole_frames(samples: float, sound: LogMel) -> int:
+    """The nearest hop at which windows share their frames."""
+    step = 1 if sound.centred else sound.hop
+    return step * max(min(round(samples / step), sound.clip // step), 1)
 
 
 def background_labels(labels: Sequence[str], asked: Sequence[str] = ()) -> tuple[str, ...]:

@@ -32,22 +32,25 @@ class Trigger:
     def step(self, votes: Optional[list[int]]) -> Optional[Span]:
         """Take the next window's votes, or None if it is silent or unknown."""
         votes, count, event = votes or self._blank, self.settings.smoothing, None
+        if self.window < 0 and not self.settings.lasting:  # or a word at the very start would be outvoted
+            self._recent.extend([votes] * count)
+            self._sums = [vote * count for vote in votes]
         sums = self._sums = [total + new - old for total, new, old in zip(self._sums, votes, self._recent[0])]
         self._recent.append(votes)
-        self._window += 1
+        self.window += 1
         best = sums.index(max(sums))
         confidence = sums[best] / (CERTAIN * count)
         if active := self.active:
             if best == active.index and sums[best] >= self._release * count:
-                last = self._window if votes[best] >= self._release else active.last
+                last = self.window if votes[best] >= self._release else active.last
                 self.active, self._missed = Span(best, active.first, last, max(active.confidence, confidence)), 0
             else:
                 self._missed += 1
                 event = self._close() if self._missed > self.settings.hold else None
         if not self.active and sums[best] >= self._threshold * count:
-            numbered = enumerate(self._recent, self._window - count + 1)
+            numbered = enumerate(self._recent, self.window - count + 1)
             shown = [window for window, past in numbered if past[best] >= self._release]
-            self.active, self._missed = Span(best, shown[0], shown[-1], confidence), 0
+            self.active, self._missed = Span(best, max(shown[0], 0), shown[-1], confidence), 0
             return event if self.settings.lasting else self.active
         return event
 
@@ -64,4 +67,5 @@ class Trigger:
     def _clear(self) -> None:
         self.active: Optional[Span] = None
         self._recent = deque([self._blank] * self.settings.smoothing, self.settings.smoothing)
-        self._sums, self._window, self._missed = self._blank, -1, 0
+        self._sums, self._missed = self._blank, 0
+        self.window = -1  # the number of the latest
