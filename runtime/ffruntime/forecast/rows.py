@@ -4,13 +4,14 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Optional, TextIO, Union
+from typing import Any, NamedTuple, Optional, TextIO, Union
 
 from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.csv.sheet import open_sheet
 from ffruntime.data.rows import Row, RowReader, check_log, read_rows
 from ffruntime.errors import DataError
 from ffruntime.forecast.guards import Clock
+from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.schema import LONGEST_BRIDGE, Pace, Schema, with_where
 from ffruntime.model import Model, Result
 
@@ -19,54 +20,76 @@ MOST_GROUPS = 1000  # whose windows are kept
 Answer = tuple[int, Optional[Result], Optional[str]]  # the line, the prediction if there is one, and any problem
 
 
+class Reading(NamedTuple):
+    line: int
+    group: str
+    time: Optional[float]
+    problem: Optional[str]
+    values: Any = None  # what the line adds to its group's rows, if anything
+    after_gap: bool = False  # whether the rows before no longer count
+    sample: Any = None  # once there are enough rows
+
+
 def predict_rows(
     model: Model, source: Union[Path, TextIO], time: Optional[str] = None, where: Sequence[str] = ()
 ) -> Iterator[Answer]:
-    schema = with_where(model.preprocessing.schema, where)
     return (
-        _windows(model, source, time, schema) if model.preprocessing.kind == "series" else _table(model, source, schema)
+        (each.line, None if each.sample is None else model.predict(each.sample), each.problem)
+        for each in readings(model.preprocessing, source, time, where)
     )
 
 
-def _table(model: Model, source: Union[Path, TextIO], schema: Optional[Schema]) -> Iterator[Answer]:
-    columns, texts = model.preprocessing.columns, [name for name, _ in model.preprocessing.categories]
+def readings(
+    preprocessing: Preprocessing, source: Union[Path, TextIO], time: Optional[str], where: Sequence[str]
+) -> Iterator[Reading]:
+    schema = with_where(preprocessing.schema, where)
+    if preprocessing.kind == "series":
+        return _windows(preprocessing, source, time, schema)
+    return _table(preprocessing, source, schema)
+
+
+def _table(preprocessing: Preprocessing, source: Union[Path, TextIO], schema: Optional[Schema]) -> Iterator[Reading]:
+    columns, texts = preprocessing.columns, [name for name, _ in preprocessing.categories]
     numbers = [name for name in columns if name not in texts]
     with open_sheet(source, columns, schema) as sheet:
         ranges = Ranges(schema)
         reader = RowReader(sheet, numbers, ranges, texts)
         for line, cells in sheet:
-            values, _, problem = reader.read(line, cells)
-            result = None
+            values, time, problem = reader.read(line, cells)
+            sample = None
             if values is not None and not problem:
                 reader.strict = False
                 ranges.warn()
                 try:
-                    result = model.predict(dict(zip([*numbers, *texts], [*values, *reader.texts(cells)])))
+                    sample = preprocessing.sample(dict(zip([*numbers, *texts], [*values, *reader.texts(cells)])))
                 except DataError as error:
                     problem = str(error).rstrip(".")
-            yield line, result, problem
+            yield Reading(line, reader.group(cells), time, problem, sample, sample=sample)
 
 
 def _windows(
-    model: Model, source: Union[Path, TextIO], time: Optional[str], schema: Optional[Schema]
-) -> Iterator[Answer]:
+    preprocessing: Preprocessing, source: Union[Path, TextIO], time: Optional[str], schema: Optional[Schema]
+) -> Iterator[Reading]:
     """Each group has its own window, as their rows may alternate."""
-    columns = model.preprocessing.columns
+    columns = preprocessing.columns
     if schema and isinstance(source, Path) and source.is_file():
         check_log(source, columns, schema, forecasts=False, time=time)
     windows: dict[str, _Window] = {}
-    window, ranges = None, Ranges(schema)
+    window, group, ranges = None, "", Ranges(schema)
     for row in read_rows(source, columns, time, schema, ranges):
         if window is None or row.values is not None:
-            window = windows.pop(row.group, None) or _Window(model.preprocessing.shape[1], len(columns))
-            windows[row.group] = window
+            window, group = windows.pop(row.group, None) or _Window(preprocessing.shape[1], len(columns)), row.group
+            windows[group] = window
             if len(windows) > MOST_GROUPS:
                 del windows[next(iter(windows))]
+        rows = window.rows
+        newest = rows[-1] if rows else None
         jump = window.add(row, schema.pace if schema else None)
-        full = len(window.rows) == window.rows.maxlen
+        full, added = len(rows) == rows.maxlen, rows[-1] if rows and rows[-1] is not newest else None
         if full:
             ranges.warn()
-        yield row.line, model.predict(list(window.rows)) if full else None, row.problem or jump
+        after_gap = newest is not None and len(rows) == (added is not None) and not full
+        yield Reading(row.line, group, row.time, row.problem or jump, added, after_gap, list(rows) if full else None)
 
 
 class _Window:
