@@ -55,7 +55,8 @@ class Rule(nn.Module):
         return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
 
     def is_dense(self, number: int) -> bool:
-        return self.bodies[number - 1].convolutions[-1].dense
+        convolutions = self.bodies[number - 1].convolutions
+        return convolutions[-1].dense if convolutions else self.shapes[number][:2] == (1, 1)
 
     # What a rule chooses.
 

@@ -42,6 +42,7 @@ def test_on_a_drifting_log_the_model_is_logistic_regression_on_all_rows(tmp_path
     x, y = drifting()
     trained = fftrain.fit(write(tmp_path / "log.csv", x, y), predict="lamp", epochs=8)
     assert trained.summary.settings.epochs_on_all and trained.checkpoint.network.modes["one-pass"].exits[0].layer == 1
+    assert [layer.shape for layer in trained.activations(x[:3])] == [(3, 2), (3, 128), (3, 64)]
     later = drifting(2400)[0][1200:]
     peer = LogisticRegression(C=2).fit((x - x.mean(0)) / x.std(0), y).predict((later - x.mean(0)) / x.std(0))
     assert np.mean(trained.scores(later[:, None, None].astype(np.float32)).argmax(axis=1) == peer) > 0.98
