@@ -53,21 +53,35 @@ def pool(op, parameters, x):
     return channels_first(function, x, op.kernel, op.stride, padding=op.padding)
 
 
+def distance(op, parameters, x):
+    root = op.array(parameters, "weights").sqrt()
+    return torch.cdist(x.flatten(1) * root, op.array(parameters, "means") * root).amin(dim=1, keepdim=True).square()
+
+
+def roughness(op, parameters, x):
+    windows = x[:, :: op.step].unfold(2, op.lag + 1, 1)
+    return (windows[..., [1, -1]] - windows[..., :1]).square().mean(dim=(1, 2)).mT.flatten(1)
+
+
 IN_TORCH = {
     "activation": activation,
     "add": lambda op, parameters, a, b: FUNCTIONS[op.activation](a + b),
     "add_label": add_label,
     "affine": lambda op, parameters, x: x * op.array(parameters, "gain") + op.array(parameters, "offset"),
     "conv": conv,
+    "distance": distance,
     "energy": energy,
     "gate": lambda op, parameters, x, factors: x * factors,
     "goodness": lambda op, parameters, x: x.square().unflatten(3, (op.groups, -1)).mean(dim=(1, 2, 4)),
+    "join": lambda op, parameters, *parts: torch.cat([part.flatten(1) for part in parts], dim=1),
     "linear": lambda op, parameters, x: F.linear(
         x.flatten(1), op.array(parameters, "weight"), op.array(parameters, "bias")
     ),
+    "log": lambda op, parameters, x: (x.flatten(1) + op.array(parameters, "floor")).log(),
     "mean": lambda op, parameters, x: x.mean(dim=(1, 2), keepdim=True),
     "normalize": normalize,
     "pool": pool,
+    "roughness": roughness,
     "softmax": lambda op, parameters, x: x.softmax(dim=-1),
     "sum": lambda op, parameters, *terms: torch.stack(terms).sum(dim=0),
 }

@@ -15,13 +15,17 @@ from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.conv import Conv
+from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy
 from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.goodness import Goodness
+from ffruntime.graph.ops.join import Join
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.ops.log import Log
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.normalize import Normalize
 from ffruntime.graph.ops.pool import Pool
+from ffruntime.graph.ops.roughness import Roughness
 from ffruntime.graph.ops.softmax import Softmax
 from ffruntime.graph.ops.sum import Sum
 from ffruntime.graph.quantize import dequantize, int8_tensors, quantize
@@ -49,11 +53,17 @@ CASES = [  # an operation, and the shapes of its parameters
     (Energy(*X), {}),
     (Gate("y", ("x", "factors")), {}),
     (Goodness(*X, 3), {}),
+    (Join("y", ("factors", "x", "flat")), {}),
     (Linear(*X), {"weight": (4, 432), "bias": (4,)}),
     (Mean(*X), {}),
     (Normalize(*X, relu=True), {}),
     (Softmax("y", ("flat",)), {}),
     (Sum("y", ("x", "other")), {}),
+]
+WITHOUT_GRADIENTS = [  # a detector's: nothing learns through them
+    (Distance(*X), {"means": (4, 432), "weights": (1, 432)}),
+    (Log(*X), {"floor": (432,)}),
+    (Roughness(*X, lag=3, step=3), {}),
 ]
 
 
@@ -62,7 +72,16 @@ def leaves(arrays):
 
 
 def test_every_operation_has_a_case():
-    assert {op.kind for op, _ in CASES} == {module.name for module in iter_modules(ops.__path__)}
+    assert {op.kind for op, _ in CASES + WITHOUT_GRADIENTS} == {module.name for module in iter_modules(ops.__path__)}
+
+
+@pytest.mark.parametrize(("op", "shapes"), WITHOUT_GRADIENTS, ids=[op.kind for op, _ in WITHOUT_GRADIENTS])
+def test_result_and_shape_are_pytorchs(op, shapes):
+    random = np.random.default_rng(0)
+    x, parameters = random.random((2, *INPUTS["x"])), {op.key(role): random.random(shapes[role]) for role in shapes}
+    result = op.apply([x], parameters)
+    np.testing.assert_allclose(result, in_torch(op, leaves({"x": x}), leaves(parameters)).detach())
+    assert result.shape[1:] == op.extent(Extent(INPUTS["x"]), parameters).shape
 
 
 @pytest.mark.parametrize(("op", "shapes"), CASES, ids=[op.kind for op, _ in CASES])
@@ -73,7 +92,7 @@ def test_result_shape_and_gradients_are_pytorchs(op, shapes):
     theirs, their_parameters = leaves(inputs), leaves(parameters)
     expected, trace = in_torch(op, theirs, their_parameters), op.trace(list(inputs.values()), parameters)
     np.testing.assert_allclose(trace.output, expected.detach(), atol=1e-5)
-    assert trace.output.shape[1:] == op.extent(Extent(INPUTS[op.inputs[0]]), parameters).shape
+    assert trace.output.shape[1:] == op.extent_from([Extent(INPUTS[name]) for name in op.inputs], parameters).shape
 
     seed = random.normal(size=trace.output.shape)
     expected.backward(torch.from_numpy(seed))
