@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ffruntime.data import Samples
 
 FEWEST_THREADED_MACS = 4_000_000  # below this, threads spend longer waiting for Python's lock than they save
+LARGEST_ANOMALY = 1e38  # it also stands for one that overflowed, which JSON could not hold
 
 
 class Result(NamedTuple):
@@ -60,10 +61,11 @@ class Model:
         scores, index, highest, layer, anomaly = self._cascade(self.preprocessing.sample(sample, self.color))
         if not self.labels:
             return Result(None, None, None, scores, layer, scores if len(scores) > 1 else highest)
-        unknown = anomaly is not None and not anomaly <= 1.0  # NaN too
-        label = None if highest < self.min_confidence or (unknown and not self.label_unknown) else self.labels[index]
-        # This takes half the constructor's time.
-        return tuple.__new__(Result, (label, index, highest, scores, layer, None, anomaly, unknown))
+        label = self.labels[index] if highest >= self.min_confidence else None
+        if anomaly is None or anomaly <= 1.0:  # this way takes half the constructor's time
+            return tuple.__new__(Result, (label, index, highest, scores, layer, None, anomaly, False))
+        anomaly = min(LARGEST_ANOMALY, anomaly)
+        return Result(label if self.label_unknown else None, index, highest, scores, layer, None, anomaly, True)
 
     def predict_batch(self, samples: Any) -> list[Result]:
         """The same answers for many samples. Each thread takes whole samples, which scales better than sharing one."""
