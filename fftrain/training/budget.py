@@ -10,6 +10,7 @@ from ffmicro.layout.sizes import Footprint
 from ffmicro.layout.untrained import fullest_modes, largest_footprint
 from ffruntime.base.units import BYTES, COUNTS, show
 from ffruntime.errors import OptionError
+from ffruntime.graph.detector import with_largest_detector
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import ONE_PASS, Network
 from fftrain.models.spec import LayerSpec, parse_spec
@@ -28,12 +29,12 @@ class Needs:
     """
 
     def __init__(self, network: Network, plans: dict[str, Plan]) -> None:
-        self._network, self._plans = network, plans
+        self._network, self._plans = with_largest_detector(network) if network.task.classifies else network, plans
 
     @property
     def max_macs(self) -> int:
         (stop,) = fullest_modes(self._network, self._plans)[ONE_PASS].exits
-        return self._network.graph(stop.terms).macs
+        return self._network.graph([*stop.terms, *(op.output for op in self._network.detector)]).macs
 
     @property
     def max_flash(self) -> int:

@@ -21,6 +21,7 @@ from fftrain.rules.base import Rule
 from fftrain.settings import Settings
 from fftrain.training.convex import refit_to_changes, solve_for_inputs
 from fftrain.training.defaults import spread, spread_rows
+from fftrain.training.familiar import grouped, with_class_statistics
 from fftrain.training.loop import MOST_SEEN, Trainer
 from fftrain.training.scoring import layer_errors, one_pass_answers, outputs_of, settle_norms
 from fftrain.training.sound.tuning import tuned_for_room
@@ -61,6 +62,8 @@ def finish(trainer: Trainer, choice: Choice, test: Samples | None, on_all: Train
     splits, seen = (trainer.train, trainer.validation, test), (on_all or trainer).seen()
     checkpoint = measured(rule, network, splits, trainer.settings, errors, seen)
     checkpoint = with_int8_check(checkpoint, trainer.validation, outputs)
+    if rule.task.classifies:
+        checkpoint = with_class_statistics(checkpoint, _known(trainer, on_all, seen))
     held_out = {"validation": trainer.validation, "test": test} if rule.task.horizon else {}
     persistence = {split: persistence_error(samples) for split, samples in held_out.items() if samples}
     return replace(
@@ -132,6 +135,15 @@ def with_int8_check(checkpoint: Checkpoint, validation: Samples, in_float: Outpu
     if warning := check.warning(int8.task.classifies):
         log.warning(warning)
     return replace(checkpoint, summary=replace(checkpoint.summary, int8=check))
+
+
+def _known(trainer: Trainer, on_all: Trainer | None, seen: Samples) -> list[Samples]:
+    """All the samples at hand, and those that were `seen` if training varied them."""
+    train = (on_all or trainer).train
+    parts = grouped(train) if on_all else grouped(train, trainer.validation)
+    if trainer.room or trainer.motion:
+        parts.append(replace(seen, groups=np.asarray(parts[0].groups)[spread_rows(train, MOST_SEEN)]))
+    return parts
 
 
 def _settled(trainer: Trainer) -> Network:

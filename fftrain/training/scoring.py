@@ -1,9 +1,8 @@
 """What a network's layers make of a set of samples."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,9 @@ from ffruntime.graph.calibrate import batches
 from ffruntime.graph.exits import answer_in_mode
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import INPUT, ONE_PASS, Network
+from ffruntime.graph.ops import Labels
 from ffruntime.graph.reference import execute
+from ffruntime.graph.tensors import Tensors
 from fftrain.models.draft import tensor_name
 from fftrain.models.frozen import Frozen
 from fftrain.models.torch_ops import runs_in_torch
@@ -36,17 +37,24 @@ def outputs_of(module: Rule | Frozen, x: np.ndarray) -> dict[str, np.ndarray]:
     return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
 
 
-def one_pass_answers(network: Network, x: np.ndarray) -> np.ndarray:
-    """Those of a float or int8 network. PyTorch is many times faster, but has only the usual operations."""
-    mode = network.modes[ONE_PASS]
-    graph = network.graph(mode.exits[-1].terms, mode.labels)
-    runs: Iterable[Mapping[str, Any]]
+def tensors_of(
+    network: Network, names: Collection[str], x: np.ndarray, labels: Labels = "neutral"
+) -> Iterator[Tensors]:
+    """Real values, a batch at a time. PyTorch is many times faster than numpy, but has only the usual operations."""
+    graph = network.graph(names, labels)
     if all(map(runs_in_torch, graph.ops)):
         module = Frozen(network)
-        runs = (module.tensors(part, graph.outputs) for part in prepared_batches(module, x))
+        for part in prepared_batches(module, x):
+            yield {name: values.numpy() for name, values in module.tensors(part, names).items()}
     else:
-        runs = (execute(graph, {INPUT: part}) for part in batches(graph, x))
-    outputs = ({name: np.asarray(tensors[name]) for name in graph.outputs} for tensors in runs)
+        for tensors in (execute(graph, {INPUT: part}) for part in batches(graph, x)):
+            yield {name: network.real(name, tensors[name]) for name in names}
+
+
+def one_pass_answers(network: Network, x: np.ndarray) -> np.ndarray:
+    """Those of a float or int8 network."""
+    mode = network.modes[ONE_PASS]
+    outputs = tensors_of(network, mode.exits[-1].terms, x, mode.labels)
     return np.concatenate([answer_in_mode(network, ONE_PASS, each) for each in outputs])
 
 

@@ -24,12 +24,15 @@ KERNEL_CODE_BYTES = {
     "energy_strip": 448,
     "gate": 256,
     "goodness": 320,
+    "join": 128,
     "linear": 448,
+    "log": 768,
     "lookup": 96,
     "mean": 256,
     "mean_strip": 224,
     "normalize": 768,
     "pool": 448,
+    "roughness": 384,
     "softmax": 640,
     "sum": 192,
 }
@@ -139,7 +142,7 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
 def _local_bytes(source: Source) -> int:
     """A program keeps its current strip on the stack, and the addresses of each sum's terms."""
     programs = source.programs.values()
-    terms = max(sum(len(step.inputs) for step in each.steps if step.kernel.name == "sum") for each in programs)
+    terms = max(sum(len(step.inputs) for step in each.steps if step.kernel.struct == "sum") for each in programs)
     strip = STRIP_STACK_BYTES * any(each.strip_steps for each in programs)
     return strip + TERM_STACK_BYTES * max(terms - TERMS_IN_STACK, 0)
 
