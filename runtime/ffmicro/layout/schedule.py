@@ -50,7 +50,6 @@ class Schedule:
         self.steps: list[Step] = []
         self.tensors: dict[str, Buffer] = {}
         self._buffers: list[Buffer] = []
-        self._layers = {op.output: number for number, layer in enumerate(network.layers, 1) for op in layer.ops}
         # More room could bring a released model another level of learning, and that would move its saved state.
         self.strips = NO_STRIPS if is_plain(network) else plan_strips(graphs, keep)
         self.strip_steps = [self._add_strip_step(graphs[0], op, exits[0]) for op in self.strips.reaches]
@@ -78,7 +77,7 @@ class Schedule:
     def _add_strip_step(self, graph: Graph, op: Operation, stop: Exit) -> Step:
         """The strips come before every exit, and all their maps are in use throughout."""
         size = self.strips.bands[op.output].bytes or WORD * graph.extents[op.output].size
-        layer = self._layers.get(op.output, stop.layer)
+        layer = self.network.layer_numbers.get(op.output, stop.layer)
         summary = Kernel(f"{op.kind}_strip", arguments="{op}, &strip")
         kernel = summary if isinstance(op, SUMMARIES) else kernel_for(op, Place(self.network, graph, layer))
         return self._add_step(op, kernel, graph, layer, self._buffer(size, 0, len(self.strips.reaches) - 1))
@@ -100,7 +99,7 @@ class Schedule:
                 output = self._buffer(size, start, end, stride=size // self.labels)
             else:
                 output = self._buffer(size // self.labels, now, now)
-            layer = self._layers.get(op.output, stop.layer)
+            layer = self.network.layer_numbers.get(op.output, stop.layer)
             kernel = kernel_for(op, Place(self.network, graph, layer))
             self.segments[-1].phases[phases[op]].append(self._add_step(op, kernel, graph, layer, output))
 
