@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,27 @@ from ffruntime.data import Dataset, Samples
 from ffruntime.errors import FFError
 from fftrain.checkpoint import Epoch
 from fftrain.rules.base import Rule
+from fftrain.rules.registry import build_rule
 from fftrain.settings import Settings
 from fftrain.training.augment import Augmentation
-from fftrain.training.defaults import spread
+from fftrain.training.defaults import spread, spread_rows
 from fftrain.training.hardware import Hardware
+from fftrain.training.motion import Motion
 from fftrain.training.optimizer import Optimizer
 from fftrain.training.scoring import layer_errors, outputs_of
 from fftrain.training.sound.room import Room
 from fftrain.training.step import Step
 
 BLOW_UP = 50  # an epoch whose loss is this many times that of the untrained network has diverged
+RATE_ON_ALL = 0.5
+MOST_SEEN = 5000  # training samples, for the norms, the ranges and the training error
+
+
+def untrained(settings: Settings, dataset: Dataset) -> Rule:
+    torch.manual_seed(settings.seed)
+    rule, some = build_rule(settings, dataset.preprocessing, dataset.task), spread(dataset.train, 10_000)
+    rule.fit_scales(some.x, np.asarray(some.y))
+    return rule
 
 
 class DivergenceError(FFError):
@@ -36,32 +48,53 @@ class Trainer:
         self, rule: Rule, settings: Settings, dataset: Dataset, validation: Samples, hardware: Hardware
     ) -> None:
         self.settings, self.train, self.validation, self.hardware = settings, dataset.train, validation, hardware
-        some = spread(self.train, 10_000)
-        rule.fit_scales(some.x, np.asarray(some.y))
+        self.dataset = dataset
         self.rule = rule.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = Optimizer(rule, settings.optimizer, settings.lr, hardware)
         augment = Augmentation(settings.flip, settings.shift, settings.cutout)
         self.step = Step(rule, self.optimizer, augment, settings.chunk or len(rule.bodies), hardware)
         sound = dataset.preprocessing.sound
         self.room = Room(sound, dataset.task, self.train) if sound and settings.room else None
+        self.motion = Motion(self.train, settings.vectors, settings.turn) if settings.motion else None
         self.steps = len(self.train) // settings.batch_size
         self.history: list[Epoch] = []
         self._first_loss: float | None = None
+
+    def on_all(self) -> "Trainer":
+        """One that goes on with the same network, more gently, on the validation samples too."""
+        settings = replace(self.settings, epochs=self.settings.epochs_on_all, lr=self.settings.lr * RATE_ON_ALL)
+        dataset = replace(self.dataset, train=self.dataset.whole or self.train)
+        return Trainer(self.rule, settings, dataset, self.validation.take(slice(2)), self.hardware)
+
+    def seen(self) -> Samples:
+        """Some of the training samples, as varied as a device may meet them."""
+        rows = spread_rows(self.train, MOST_SEEN)
+        some = self.train.take(rows)
+        if self.room:
+            some = self.room.varied(some)
+        return replace(some, x=self.motion.batch(rows, np.random.default_rng(0)) if self.motion else np.asarray(some.x))
+
+    def bar(self) -> tqdm:
+        total, done = self.settings.epochs * self.steps, len(self.history) * self.steps
+        hidden = True if self.hardware.rank else None  # None shows the bar on a terminal only
+        return tqdm(total=total, initial=done, unit="step", leave=False, disable=hidden)
+
+    def run(self) -> None:
+        with self.bar() as bar:
+            for _ in range(self.settings.epochs):
+                self.run_epoch(bar)
 
     def run_epoch(self, bar: tqdm) -> Epoch:
         done, settings, hardware = len(self.history), self.settings, self.hardware
         random = np.random.default_rng([settings.seed, done])
         torch.manual_seed(int(random.integers(2**62)) + hardware.rank)
         batches = self._order(random)[: self.steps * settings.batch_size].reshape(self.steps, -1)
-        y, losses = np.asarray(self.train.y), []
+        losses = []
         self.rule.train()
         for step, batch in enumerate(batches, done * self.steps):
             rows = batch[hardware.rank :: hardware.processes]
             self.optimizer.set_progress((step + 0.5) / (settings.epochs * self.steps))
-            x, target = self.train.x[rows], y[rows]
-            if self.room:
-                x, target = self.room.batch(x, target, np.random.default_rng([settings.seed, step, hardware.rank]))
-            losses.append(self.step(torch.from_numpy(x), torch.from_numpy(target), step))
+            losses.append(self.step(*map(torch.from_numpy, self._batch(rows, step)), step))
             bar.update()
         self._first_loss = self._first_loss or abs(float(losses[0]))
         loss = float(torch.stack(losses).mean())
@@ -80,6 +113,15 @@ class Trainer:
         self.optimizer.restore(state["optimizer"])
         self.history = [from_plain(Epoch, epoch) for epoch in state["history"]]
         self._first_loss = state["first_loss"]
+
+    def _batch(self, rows: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+        y, random = (
+            np.asarray(self.train.y)[rows],
+            np.random.default_rng([self.settings.seed, step, self.hardware.rank]),
+        )
+        if self.room:
+            return self.room.batch(self.train.x[rows], y, random)
+        return self.motion.batch(rows, random) if self.motion else self.train.x[rows], y
 
     def _order(self, random: np.random.Generator) -> np.ndarray:
         """Every sample once; or, where classes are far from even, a draw in which the rare ones come more often."""

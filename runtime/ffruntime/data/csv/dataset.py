@@ -17,7 +17,7 @@ from ffruntime.data.csv.columns import NO_CODES, Columns, settle
 from ffruntime.data.csv.order import pace_of
 from ffruntime.data.csv.sheet import open_sheet, refuse_pipe
 from ffruntime.data.csv.spellings import distinct_names
-from ffruntime.data.disk_array import allocate, chunks, select
+from ffruntime.data.disk_array import allocate, chunks
 from ffruntime.data.rows import check_log
 from ffruntime.data.samples import Dataset, ReadOptions, Samples
 from ffruntime.errors import DataError, OptionError
@@ -106,7 +106,7 @@ def read_to_train(paths: Paths, options: ReadOptions, windowed: bool = True) -> 
         raise DataError(
             f"{_listed(paths)[0]} has no columns of numbers to learn from.{reasons} Add some, or use --input."
         )
-    table = replace(read_table(_listed(paths), columns, windowed, options.decimal), account=account)
+    table = replace(read_table(_listed(paths), columns, True, options.decimal), account=account)
     if NO_CODES not in options.missing:
         table = _with_codes(table, dict(zip(columns.numbers, table.values.T)), windowed)
     if windowed:
@@ -244,15 +244,15 @@ def _samples(table: Table, preprocessing: Preprocessing, task: Task) -> Samples:
     x, problems = _features(table, preprocessing)
     groups: Optional[np.ndarray] = table.files if table.groups is None and len(table.paths) > 1 else table.groups
     kept = labelled & np.concatenate([~np.isnan(x[part]).any(axis=(1, 2, 3)) for part in chunks(x)])
+    spans = table.moments()
     if kept.all():
-        return Samples(x, y, groups)
+        return Samples(x, y, groups, spans)
     unlabelled = f"{table.place(int(np.argmin(kept)))}: {quoted(table.columns.targets)} has no usable value"
     cause = problems[0] if problems else unlabelled
     if kept.mean() < MOST_LEFT_OUT:
         raise DataError(f"{cause}. Most rows have such a fault: fill them in, or leave the column out.")
     log.warning("Left out %d row(s), such as %s.", (~kept).sum(), cause)
-    y, groups = (None if array is None else array[kept] for array in (y, groups))
-    return Samples(select(x, np.flatnonzero(kept)), y, groups)
+    return Samples(x, y, groups, spans).take(kept)
 
 
 def _features(table: Table, preprocessing: Preprocessing) -> tuple[np.ndarray, list[str]]:
