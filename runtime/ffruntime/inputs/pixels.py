@@ -1,6 +1,5 @@
 """Pixels of any type, layout and size to the uint8 image that a network takes."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, Optional
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from ffruntime.base import limits
 from ffruntime.errors import DataError
+from ffruntime.inputs.resize import centre_crop, resize
 
-# 16 by 16 taps of 255 still fit a uint16 sum.
-MOST_TAPS = 16
-LUMA = np.array([77, 150, 29], np.uint16)  # ITU-R 601, in 256ths
+LUMA = 77, 150, 29  # ITU-R 601, in 256ths
 # Sensors put 10, 12 or 14 bits in a uint16, and a dark frame of one looks like a bright frame of another.
 DEEPEST_SENSOR = 2**14 - 1
 ENOUGH_LEVELS = 32  # floats that span fewer of 0-255 are readings, such as degrees, and not a dim picture
@@ -97,7 +95,7 @@ def channels_last(frame: np.ndarray) -> np.ndarray:
     return frame
 
 
-def fit_frame(frame: np.ndarray, shape: tuple[int, int, int], crop: bool, bgr: bool) -> np.ndarray:
+def fit_frame(frame: np.ndarray, shape: tuple[int, int, int], crop: bool, bgr: bool, most_taps: int) -> np.ndarray:
     """`frame` has its channels last."""
     height, width, channels = shape
     if min(frame.shape[:2]) < min(height, width, 5):
@@ -109,13 +107,15 @@ def fit_frame(frame: np.ndarray, shape: tuple[int, int, int], crop: bool, bgr: b
             raise _not_pixels(frame)
         frame = to_uint8(frame, scale)
     if frame.shape[:2] != (height, width):
-        frame = _resize(frame, height, width, crop)
-    if frame.shape[2] == 1:
-        return frame.repeat(channels, axis=2)
-    frame = frame[:, :, 2::-1] if bgr else frame[:, :, :3]
-    if channels == 1:
-        return ((frame @ LUMA + 128) >> 8).astype(np.uint8)[:, :, None].copy()
-    return np.ascontiguousarray(frame)
+        frame = resize(centre_crop(frame, height, width) if crop else frame, height, width, most_taps)
+    order = (0, 0, 0) if frame.shape[2] == 1 else (2, 1, 0) if bgr else (0, 1, 2)
+    planes = [frame[:, :, channel] for channel in order]
+    if channels == 1 < frame.shape[2]:
+        planes = [(sum(plane.astype(np.uint16) * share for plane, share in zip(planes, LUMA)) + 128) >> 8]
+    fitted = np.empty(shape, np.uint8)
+    for channel in range(channels):  # far quicker than one copy, whose inner loop would be three bytes long
+        fitted[:, :, channel] = planes[channel]
+    return fitted
 
 
 def _not_pixels(frame: np.ndarray) -> DataError:
@@ -128,26 +128,3 @@ def _not_pixels(frame: np.ndarray) -> DataError:
     return DataError(
         f"{values}, so they are not raw pixels. Pass 0-255 or floats in 0-1, not normalised and not signed."
     )
-
-
-def _resize(frame: np.ndarray, height: int, width: int, crop: bool) -> np.ndarray:
-    """Each new pixel is the mean of the area that it covers. Integer sums give the same result on every machine."""
-    if crop:
-        zoom = min(frame.shape[0] / height, frame.shape[1] / width)
-        kept_height, kept_width = max(round(height * zoom), 1), max(round(width * zoom), 1)
-        top, left = (frame.shape[0] - kept_height) // 2, (frame.shape[1] - kept_width) // 2
-        frame = frame[top : top + kept_height, left : left + kept_width]
-    rows, columns = _taps(frame.shape[0], height), _taps(frame.shape[1], width)
-    sums = frame[rows].sum(axis=0, dtype=np.uint16)  # [height, frame's width, channels]
-    sums = sums.take(columns, axis=1).sum(axis=1, dtype=np.uint16)  # [height, width, channels]
-    taps = len(rows) * len(columns)
-    return ((sums + taps // 2) // taps).astype(np.uint8)
-
-
-@functools.lru_cache(maxsize=64)
-def _taps(old: int, new: int) -> np.ndarray:
-    """[taps, new]: evenly spread old positions under each new one."""
-    taps = old // new if old % new == 0 else max(-(-old // new), 8)
-    taps = min(taps, MOST_TAPS)
-    positions = (2 * np.arange(new * taps) + 1) * old // (2 * new * taps)
-    return np.ascontiguousarray(positions.reshape(new, taps).T)
