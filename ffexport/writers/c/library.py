@@ -9,7 +9,7 @@ import jinja2
 import ffmicro
 from ffboards import Board
 from ffexport.writers.c.vectors import make_vector
-from ffmicro.layout.sizes import Footprint, check_fit, fit
+from ffmicro.layout.sizes import CAMERA_CODE_BYTES, Footprint, check_fit, fit
 from ffmicro.layout.source import Source
 from ffmicro.layout.syntax import initializer, prefix_for, string
 from ffruntime.errors import OptionError
@@ -66,9 +66,11 @@ def render(source: Source, sizes: Footprint, prefix: str, model_id: str, pages: 
         "modes": [f"FFM_{mode.upper().replace('-', '_')}" for mode in network.modes],
         "element": "uint8_t" if network.preprocessing.dtype == "uint8" else "float",
         "functions": re.findall(r"^(?!static|typedef)\w[\w *]*?\b(ffm_\w+)\(", headers, re.MULTILINE),
+        "camera_code_bytes": CAMERA_CODE_BYTES,
         "vector": make_vector(network),
         "lowest_hz": LOWEST_HZ,
     }
-    for path, page in pages.items():
+    camera = {"src/{prefix}_resize.h": "camera.h"} if network.preprocessing.kind == "image" else {}
+    for path, page in {**pages, **camera}.items():
         files[path.format(prefix=prefix)] = TEMPLATES.get_template(f"{page}.jinja").render(facts).encode()
     return files

@@ -37,6 +37,7 @@ KERNEL_CODE_BYTES = {
     "sum": 192,
 }
 DSP_KERNELS = {"conv_tiled": ("conv", 1792), "conv_depthwise": ("conv_grouped", 1344)}  # its plain path, and its own
+CAMERA_CODE_BYTES = 2560  # it counts as the application's
 STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
 TERMS_IN_STACK, TERM_STACK_BYTES = 8, 8  # those two cover so many terms of a program's sums; each further one adds this
 HANDLE_BYTES = 48  # an ffm_model and an ffm_result, which count as stack

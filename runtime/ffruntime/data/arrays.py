@@ -10,6 +10,7 @@ from ffruntime.data.samples import ReadOptions
 from ffruntime.errors import DataError
 from ffruntime.inputs import pixels
 from ffruntime.inputs.preprocess import Preprocessing
+from ffruntime.inputs.resize import QUICK_TAPS
 
 LARGEST_KEPT_SIDE = 96
 PHOTO_SIDE = 64
@@ -36,9 +37,9 @@ def describe_images(frames: Iterable[np.ndarray], options: ReadOptions) -> Prepr
     height, width = options.size or options.preferred_size or (height, width)
     channels = 3 if any(shape[2] > 1 for shape in shapes) else 1
     found = None if options.depth else pixels.find_range(thinned)
-    return Preprocessing("image", (height, width, channels), "uint8", options.resize, pixel_range=found).at_depth(
-        options.depth
-    )
+    shape = height, width, channels
+    described = Preprocessing("image", shape, "uint8", options.resize, pixel_range=found, most_taps=QUICK_TAPS)
+    return described.at_depth(options.depth)
 
 
 def describe(x: Any, options: ReadOptions) -> Preprocessing:

@@ -13,6 +13,7 @@ import numpy as np
 from ffruntime.base import limits
 from ffruntime.errors import DataError, OptionError
 from ffruntime.inputs import pixels
+from ffruntime.inputs.resize import MOST_TAPS
 from ffruntime.inputs.schema import Schema
 from ffruntime.inputs.sound import LogMel, to_waveform
 
@@ -50,6 +51,7 @@ class Preprocessing:
     grey: bool = False  # whether a network with three channels was trained on frames with one
     takes: Optional[Literal["whole", "cut"]] = None  # how recordings with one label each became samples
     schema: Optional[Schema] = None  # of a model that was trained on CSV files, from format version 2
+    most_taps: int = MOST_TAPS  # pixels of a frame, along each side, that one pixel of an image is the mean of
 
     def __post_init__(self) -> None:
         if min(self.shape) < 1:
@@ -60,7 +62,7 @@ class Preprocessing:
         features = len(self.columns) + sum(len(values) - 1 for _, values in self.categories)
         if (
             image != (self.dtype == "uint8")
-            or (image and self.shape[2] not in (1, 3))
+            or (image and (self.shape[2] not in (1, 3) or not 1 <= self.most_taps <= MOST_TAPS))
             or (self.pixel_range and not (image and self.pixel_range[0] < self.pixel_range[1]))
             or (self.kind == "sound" and heard != self.shape)
             or (self.columns and features != self.shape[2])
@@ -77,7 +79,7 @@ class Preprocessing:
         if self.kind == "image":
             if hasattr(raw, "getexif"):
                 raw, color = pixels.from_pillow(raw), "rgb"
-            return pixels.fit_frame(self._frame(raw), self.shape, self.resize == "crop", color == "bgr")
+            return pixels.fit_frame(self._frame(raw), self.shape, self.resize == "crop", color == "bgr", self.most_taps)
         if self.columns and (self.categories or hasattr(raw, "keys")):
             raw = self._features(raw)
         values = _numbers(raw)
