@@ -24,16 +24,20 @@ KERNEL_CODE_BYTES = {
     "energy_strip": 448,
     "gate": 256,
     "goodness": 320,
+    "join": 128,
     "linear": 448,
+    "log": 768,
     "lookup": 96,
     "mean": 256,
     "mean_strip": 224,
     "normalize": 768,
     "pool": 448,
+    "roughness": 384,
     "softmax": 640,
     "sum": 192,
 }
 DSP_KERNELS = {"conv_tiled": ("conv", 1792), "conv_depthwise": ("conv_grouped", 1344)}  # its plain path, and its own
+CAMERA_CODE_BYTES = 2560  # it counts as the application's
 STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
 TERMS_IN_STACK, TERM_STACK_BYTES = 8, 8  # those two cover so many terms of a program's sums; each further one adds this
 HANDLE_BYTES = 48  # an ffm_model and an ffm_result, which count as stack
@@ -139,7 +143,7 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
 def _local_bytes(source: Source) -> int:
     """A program keeps its current strip on the stack, and the addresses of each sum's terms."""
     programs = source.programs.values()
-    terms = max(sum(len(step.inputs) for step in each.steps if step.kernel.name == "sum") for each in programs)
+    terms = max(sum(len(step.inputs) for step in each.steps if step.kernel.struct == "sum") for each in programs)
     strip = STRIP_STACK_BYTES * any(each.strip_steps for each in programs)
     return strip + TERM_STACK_BYTES * max(terms - TERMS_IN_STACK, 0)
 
