@@ -1,8 +1,10 @@
 """Image files."""
 
+import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,9 @@ from ffruntime.errors import DataError
 from ffruntime.inputs import pixels
 from ffruntime.inputs.preprocess import Preprocessing
 
-SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+JPEG_SUFFIXES = {".jfif", ".jpeg", ".jpg"}
+SUFFIXES = JPEG_SUFFIXES | {".avif", ".bmp", ".gif", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+LARGE_JPEG_BYTES, READ_AHEAD, MOST_THREADS = 200_000, 12, 4
 
 _DEEP_COLOUR = re.compile(r"RGBX?;16[BLN]")  # Pillow's names for 16 bits a channel, in each byte order
 
@@ -26,17 +30,43 @@ def read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
         return preprocessing.sample(_decode(path, max(preprocessing.shape[:2])))
 
 
+def in_turn(read: Callable[[Path], np.ndarray], paths: Sequence[Path]) -> Iterator[Callable[[], np.ndarray]]:
+    """For each file, a call that returns or raises what `read` does. Large JPEGs are read ahead, on several cores."""
+    for start in range(0, len(paths), READ_AHEAD):
+        batch = paths[start : start + READ_AHEAD]
+        if not all(map(_is_large_jpeg, batch)):
+            yield from (partial(read, path) for path in batch)
+            continue
+        from concurrent.futures import ThreadPoolExecutor  # here, to spare the start-up of most programs
+
+        # The filters of warnings belong to the process, so the threads would not put them back as they were.
+        with warnings.catch_warnings(), ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+            warnings.simplefilter("ignore")
+            results = [pool.submit(read, path).result for path in batch]
+        yield from results
+
+
+def _is_large_jpeg(path: Path) -> bool:
+    """Such a file takes long, and never becomes a whole frame in memory."""
+    try:
+        return path.suffix.lower() in JPEG_SUFFIXES and path.stat().st_size > LARGE_JPEG_BYTES
+    except OSError:
+        return False  # Reading reports it.
+
+
 def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing:
     return describe_images(_readable(paths), options)
 
 
 def _readable(paths: Sequence[Path]) -> Iterator[np.ndarray]:
+    def read(path: Path) -> np.ndarray:
+        with reading(path, "image"):
+            return _decode(path, LARGEST_KEPT_SIDE)
+
     failures = []
-    for path in paths:
+    for frame in in_turn(read, paths):
         try:
-            with reading(path, "image"):
-                frame = _decode(path, LARGEST_KEPT_SIDE)
-            yield frame
+            yield frame()
         except DataError as error:
             failures.append(error)
     if len(failures) == len(paths):
