@@ -1,6 +1,6 @@
 /* Each row of the frame is summed across, and added to the row of the input that its taps belong to. A column's sums
- * are two words: the first and third channel in the halves of one, and the second in the other. In `memory`, the list of
- * pixels follows the sums. */
+ * are two words: the first and third channel in the halves of one, and the second in the other. In `memory`, the
+ * list of pixels follows the sums. */
 #include "resize.h"
 
 #ifdef __GNUC__
