@@ -1,4 +1,4 @@
-"""A page is sections, and a section is blocks: text, facts, tables and charts."""
+"""A page is sections, and a section is blocks: text, facts, tables, galleries and charts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Literal
 import jinja2
 
 from ffreport.charts import Chart
+from ffreport.pictures import Gallery
 from ffreport.seal import sealed
 
 
@@ -48,7 +49,7 @@ class Section:
     """Neighbouring charts sit side by side where there is room. A `folded` section opens on a click."""
 
     title: str
-    blocks: Sequence[Text | Facts | Table | Chart]
+    blocks: Sequence[Text | Facts | Table | Gallery | Chart]
     folded: bool = False
 
 
@@ -70,4 +71,5 @@ def render(page: Page) -> bytes:
     )
     environment.tests["a"] = isinstance
     template = environment.get_template("page.html")
-    return sealed(template.render(page=page, Text=Text, Facts=Facts, Table=Table, Cell=Cell).encode(errors="replace"))
+    kinds = {kind.__name__: kind for kind in (Text, Facts, Table, Cell, Gallery)}
+    return sealed(template.render(page=page, **kinds).encode(errors="replace"))

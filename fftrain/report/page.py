@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ffreport import Bars, Facts, HeatMap, Histogram, Lines, Page, Section, Series, Table, Text, render
+from ffreport import Bars, Facts, Histogram, Lines, Page, Section, Series, Table, Text, render
 from ffruntime.base.records import to_plain
 from ffruntime.base.units import COUNTS, show
 from ffruntime.data import Samples
 from ffruntime.graph.exits import answer_in_mode
-from ffruntime.graph.metrics import confusion_of
 from ffruntime.graph.network import ONE_PASS
 from fftrain.checkpoint import Checkpoint, Summary
 from fftrain.report import forecast as forecast_report
+from fftrain.report.samples import Judged, classes_section, confusion_section, mistakes_sections
 from fftrain.report.saving import save_page
 from fftrain.trained import Trained
 from fftrain.training.defaults import spread
@@ -25,14 +25,16 @@ MAP_SIDE = 8
 PRETRAINED_ONLY = ("mean", "deviation", "own_classifier")
 
 
-def write_report(path: Path, trained: Trained, train: Samples, validation: Samples) -> None:
+def write_report(path: Path, trained: Trained, train: Samples, validation: Samples, test: Samples | None) -> None:
     summary, network = trained.summary, trained.checkpoint.network
     metric = "error, %" if network.task.classifies else "RMSE"
     some = spread(validation, forecast_report.MOST_POINTS)
+    pictures = network.task.classifies and network.preprocessing.kind == "image"
     sections = [
         _results(summary, metric),
+        *([classes_section(train, trained.labels)] if pictures else []),
+        *(_classes(trained, validation, test) if network.task.classifies else []),
         _learning(trained.checkpoint, metric),
-        *(_classes(trained, validation) if network.task.classifies else []),
         *forecast_report.sections(trained.checkpoint, validation, train),
         *forecast_report.tsne_sections(_coarse_activations(trained, some.x), np.asarray(some.y), trained.labels),
         _settings(summary),
@@ -93,13 +95,15 @@ def _settings(summary: Summary) -> Section:
     return Section("Settings", [Table(["Setting", "Value"], rows, text_columns=2)], folded=True)
 
 
-def _classes(trained: Trained, validation: Samples) -> list[Section]:
+def _classes(trained: Trained, validation: Samples, test: Samples | None) -> list[Section]:
     network, y = trained.checkpoint.network, np.asarray(validation.y)
     outputs = outputs_of(trained.module, validation.x)
-    confusion = confusion_of(answer_in_mode(network, ONE_PASS, outputs), y)
-    matrix = HeatMap(
-        "Validation samples, one-pass", confusion, trained.labels, trained.labels, x_label="predicted", y_label="true"
-    )
+
+    splits = [Judged("Validation", validation, answer_in_mode(network, ONE_PASS, outputs))]
+    if test and test.y is not None:
+        splits.append(Judged("Test", test, answer_in_mode(network, ONE_PASS, outputs_of(trained.module, test.x))))
+    mistakes = mistakes_sections(splits, trained.labels, images=network.preprocessing.kind == "image")
+
     true = np.arange(len(trained.labels)) == y[:, None]
     histograms = []
     for number, layer in enumerate(network.layers, 1):
@@ -111,4 +115,5 @@ def _classes(trained: Trained, validation: Samples) -> list[Section]:
             threshold = f", threshold {loss.options['threshold']:g}" if loss and "threshold" in loss.options else ""
             histograms.append(Histogram(f"Layer {number}{threshold}", sides, x_label="goodness", y_label="samples"))
     note = "Positive is a sample's goodness, or score, for its true label; negative, for a wrong one."
-    return [Section("Confusion matrix", [matrix]), Section("Goodness", [Text(note, "note"), *histograms])]
+    goodness_section = Section("Goodness", [Text(note, "note"), *histograms], folded=True)
+    return [confusion_section(splits, trained.labels), *mistakes, goodness_section]

@@ -1,0 +1,81 @@
+"""The user's own samples in the training report: each class, the confusions and the surest mistakes."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from ffreport import Gallery, HeatMap, Picture, Section, Table, Text
+from ffruntime.data import Samples
+from ffruntime.graph.metrics import confusion_of
+
+MOST_PER_CLASS, MOST_PICTURES, MOST_MISTAKES = 8, 240, 16
+PRIVACY = Text(
+    "This page holds some of your images, and their file names. Mind whom you send it to. "
+    "Checkpoints and bundles hold neither.",
+    "warning",
+)
+
+
+class Judged(NamedTuple):
+    """A split, and the probabilities that it got in one pass."""
+
+    name: str
+    samples: Samples
+    answers: np.ndarray
+
+
+def classes_section(train: Samples, labels: Sequence[str]) -> Section:
+    """Some images of each class, from all over its samples."""
+    y, names = np.asarray(train.y), _names(train)
+    shown, galleries = labels[:MOST_PICTURES], []
+    for index, label in enumerate(shown):
+        rows = np.flatnonzero(y == index)
+        count = min(len(rows), MOST_PER_CLASS, MOST_PICTURES // len(shown))
+        some = rows[np.linspace(0, len(rows) - 1, count, dtype=int)]
+        pictures = [Picture(pixels, names[row]) for row, pixels in zip(some, train.x[some], strict=True)]
+        galleries.append(Gallery(label, pictures))
+    height, width, _ = train.x.shape[1:]
+    note = f"At {width} x {height} pixels. If you cannot tell them apart here, try another --input-size or --resize."
+    if len(shown) < len(labels):
+        note += f" The first {len(shown)} classes are shown."
+    return Section("Each class, as the network sees it", [PRIVACY, Text(note, "note"), *galleries])
+
+
+def confusion_section(splits: Sequence[Judged], labels: Sequence[str]) -> Section:
+    def heat_map(split: Judged) -> HeatMap:
+        counts = confusion_of(split.answers, np.asarray(split.samples.y))
+        return HeatMap(f"{split.name} samples, one-pass", counts, labels, labels, x_label="predicted", y_label="true")
+
+    return Section("Confusion matrix", [*map(heat_map, splits)])
+
+
+def mistakes_sections(splits: Sequence[Judged], labels: Sequence[str], images: bool) -> list[Section]:
+    """None if there is no mistake, or if a sample has neither a picture nor a file to be known by."""
+    blocks: list[Gallery | Table] = []
+    for name, samples, answers in splits:
+        y, guesses, names = np.asarray(samples.y), answers.argmax(axis=1), _names(samples)
+        wrong = np.flatnonzero(guesses != y)
+        surest = wrong[np.argsort(-answers[wrong].max(axis=1), kind="stable")[:MOST_MISTAKES]]
+        title = f"{name}: {len(surest)} of {len(wrong):,}"
+        rows = [[names[row], labels[y[row]], labels[guesses[row]], f"{answers[row].max():.0%}"] for row in surest]
+        if rows and images:
+            pictures = [
+                Picture(pixels, file, f"{true}, taken for {guess} ({confidence})")
+                for pixels, (file, true, guess, confidence) in zip(samples.x[surest], rows, strict=True)
+            ]
+            blocks.append(Gallery(title, pictures))
+        elif rows and samples.files is not None:
+            blocks.append(Table(["File", "Label", "Taken for", "Confidence"], rows, title, text_columns=3))
+    note = "A sure mistake is often a wrong label, or a kind of sample that training had too few of."
+    return [Section("The surest mistakes", [Text(note, "note"), *blocks])] if blocks else []
+
+
+def _names(samples: Samples) -> list[str]:
+    """From the folder that the files share, so that the page does not tell where they are kept."""
+    if samples.files is None:
+        return [""] * len(samples)
+    folders = zip(*(file.parent.parts for file in samples.files), strict=False)
+    shared = len([*takewhile(lambda names: len(set(names)) == 1, folders)])
+    return ["/".join(file.parts[shared:]) for file in samples.files]
