@@ -100,7 +100,7 @@ def fit(
     if report:
         from fftrain.report.page import write_report
 
-        write_report(Path(report), trained, dataset.train, held)
+        write_report(Path(report), trained, dataset.train, held, dataset.test)
     return trained
 
 

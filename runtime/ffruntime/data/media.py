@@ -1,7 +1,7 @@
 """Image or sound files as samples."""
 
 import logging
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +34,10 @@ def decode_files(paths: list[Path], preprocessing: Preprocessing) -> tuple[np.nd
     x = allocate((capacity, *preprocessing.shape), preprocessing.dtype)
     sources: list[int] = []
     failures, cut = [], set()
+    frames = images.in_turn(partial(images.read_image, preprocessing=preprocessing), paths)
     for number, path in enumerate(shown(paths, len(paths), "Reading files")):
         try:
-            for sample, whole in wav.read_clips(path, sound) if sound else _one_image(path, preprocessing):
+            for sample, whole in wav.read_clips(path, sound) if sound else [(next(frames)(), True)]:
                 x[len(sources)] = sample
                 sources.append(number)
                 release(x)
@@ -59,10 +60,6 @@ def check_suits(path: Path, preprocessing: Preprocessing) -> None:
     if kind != preprocessing.kind:
         takes = {"image": "images", "sound": "sound files"}.get(preprocessing.kind, "numbers, in a CSV, .npy or .npz")
         raise DataError(f"{path} cannot be a sample for this model, which takes {takes}.")
-
-
-def _one_image(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[np.ndarray, bool]]:
-    yield images.read_image(path, preprocessing), True
 
 
 def _clip_count(path: Path, preprocessing: Preprocessing) -> int:

@@ -24,14 +24,15 @@ class Samples:
     y: Optional[np.ndarray]
     groups: Optional[np.ndarray] = None
     spans: Optional[np.ndarray] = None
+    files: Optional[np.ndarray] = None  # the Path that each came from, if they are images or sounds from files
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, indices: Any) -> "Samples":
         rows = np.arange(len(self))[indices]
-        y, groups, spans = (None if array is None else array[rows] for array in (self.y, self.groups, self.spans))
-        return Samples(select(self.x, rows), y, groups, spans)
+        others = (None if array is None else array[rows] for array in (self.y, self.groups, self.spans, self.files))
+        return Samples(select(self.x, rows), *others)
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,8 @@ def _samples(raw: Raw, preprocessing: Preprocessing, task: Task, color: str = "r
         return Samples(arrays.convert(raw.x, preprocessing, color), y, raw.groups)
     x, files = media.decode_files(raw.x, preprocessing)
     groups = files if raw.groups is None else raw.groups[files]
-    return Samples(x, None if y is None else y[files], groups if len(np.unique(groups)) < len(groups) else None)
+    shared = groups if len(np.unique(groups)) < len(groups) else None
+    return Samples(x, None if y is None else y[files], shared, files=np.array(raw.x, object)[files])
 
 
 def _check_counts(raw: Raw) -> None:
