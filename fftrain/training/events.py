@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ffruntime.data import Dataset
 from ffruntime.errors import OptionError
 from ffruntime.events.settings import default_settings
+from ffruntime.inputs.preprocess import quoted
 from fftrain.checkpoint import Checkpoint
 from fftrain.training.sound.classes import SoundClasses
 
@@ -20,7 +23,12 @@ def with_events(dataset: Dataset, background: str | Sequence[str], earlier: Chec
         return dataset
     if not background and earlier and earlier.network.task == task and (before := earlier.network.task.events):
         background = list(before.background)
-    task = replace(task, events=default_settings(dataset.preprocessing, task.labels, background))
-    if sound and not SoundClasses.of(dataset.train, sound, task).mostly_brief:
-        task = replace(task, events=default_settings(dataset.preprocessing, task.labels, background, lasting=True))
-    return replace(dataset, task=task)
+    events = default_settings(dataset.preprocessing, task.labels, background)
+    remarks = [f"{quoted(events.background)}: background, which gives no event."] if events.background else []
+    if sound:
+        classes = SoundClasses.of(dataset.train, sound, replace(task, events=events))
+        events = default_settings(dataset.preprocessing, task.labels, background, lasting=not classes.mostly_brief)
+        if lasting := np.array(task.labels)[~classes.brief & ~classes.background].tolist():
+            remarks += [f"{quoted(lasting)}: the sound lasts through the clips, so no noise is mixed into it."]
+    account = replace(dataset.account, remarks=(*dataset.account.remarks, *remarks))
+    return replace(dataset, task=replace(task, events=events), account=account)

@@ -68,7 +68,7 @@ class Room:
         if len(self._recorded):
             rows = np.flatnonzero(luck < RECORDED)
             noises[rows] = self._some_of(self._recorded, len(rows), random) + 0.01 * noises[rows]
-        rows = np.flatnonzero(luck > 1 - VOICES)
+        rows = np.flatnonzero(luck > 1 - VOICES * bool(len(self._brief)))
         noises[rows] = 0.1 * noises[rows] + sum(self._some_of(self._brief, len(rows), random) for _ in range(4))
         return at_unit_power(noises)
 
