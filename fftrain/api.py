@@ -85,8 +85,8 @@ def fit(
 
         refuse_training_options(request, resume)
     data, validation = (part.dataset if isinstance(part, DataLoader) else part for part in (data, validation))
-    dataset, held = _with_validation(_read(Source(data, y), reading, start), validation, request.seed)
-    dataset = with_events(dataset, background, earlier)
+    dataset = with_events(_read(Source(data, y), reading, start), background, earlier)
+    dataset, held = _with_validation(dataset, validation, request.seed)
     if frozen:
         with claim_hardware(device) as hardware:
             checkpoint = None if hardware.rank else fit_pretrained(frozen, dataset, held, request, hardware.device)

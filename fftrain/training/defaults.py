@@ -19,6 +19,7 @@ from fftrain.training.optimizer import RATES
 
 SAMPLES_TO_SEE = 700_000
 FEWEST_STEPS = 300
+MOST_EPOCHS = {"series": 100, "sound": 200}  # more than of other samples, as these are varied so much
 
 
 def settle(request: Request, dataset: Dataset) -> Settings:
@@ -31,7 +32,7 @@ def settle(request: Request, dataset: Dataset) -> Settings:
     options = parse_options(name, {**(rule.published(parse_spec(model)) if paper else {}), **request.rule_options})
     optimizer = request.optimizer or ("adamw" if paper else "muon")
     batch_size = int(min(request.batch_size or np.clip(count // 20, 16, 250), count))
-    most = 100 if preprocessing.kind in ("sound", "series") and task.classifies else 40  # such samples never repeat
+    most = MOST_EPOCHS.get(preprocessing.kind, 40) if task.classifies else 40
     epochs = max(int(np.clip(SAMPLES_TO_SEE / count, 3, most)), math.ceil(FEWEST_STEPS / (count // batch_size)))
     settings = Settings(
         model=",".join(map(str, parse_spec(model))),
