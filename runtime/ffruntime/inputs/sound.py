@@ -10,7 +10,8 @@ import numpy as np
 from ffruntime.base import limits
 from ffruntime.errors import DataError
 
-LOWEST_HZ = 50.0
+LOWEST_HZ, FLOOR_DB = 50.0, -200.0
+SHORTEST_WINDOW = 16
 STEPS_PER_DB = 256  # levels are whole steps, so that a chip can keep them in 16 bits and reach the same features
 FRAMES, SHORTEST_HOP, LONGEST_HOP = 50, 0.01, 0.08  # a clip has so many frames, if their hop is within these seconds
 
@@ -37,7 +38,7 @@ class LogMel:
             and 0 < self.bands <= 256
             and self.frames * self.window <= limits.SAMPLE_VALUES
             and self.range_db > 0
-            and (self.centred or self.window == _power_of_two(max(self.window, self.rate / LOWEST_HZ)))
+            and (self.centred or self.window == _power_of_two(max(self.window, self.rate / LOWEST_HZ, SHORTEST_WINDOW)))
         ):
             raise DataError(f"{self} is not a usable front end. A clip lasts at most {limits.CLIP_SECONDS} s.")
 
@@ -51,7 +52,7 @@ class LogMel:
         hop = math.ceil(samples / (frames or FRAMES))
         if not frames:
             hop = round(min(max(hop, SHORTEST_HOP * rate), LONGEST_HOP * rate))
-        window = _power_of_two(max(1.5 * hop, rate / LOWEST_HZ, 4 * bands))
+        window = _power_of_two(max(1.5 * hop, rate / LOWEST_HZ, 4 * bands, SHORTEST_WINDOW))
         clip = window + hop * (frames - 1 if frames else max(math.ceil((samples - window) / hop), 0))
         return cls(rate, clip, window, hop, bands, range_db=50.0, quiet_db=-55.0, centred=False, bands_as_channels=True)
 
@@ -72,10 +73,28 @@ class LogMel:
         return (1, self.frames, self.bands) if self.bands_as_channels else (self.bands, self.frames, 1)
 
     @property
-    def filter_bank(self) -> tuple[np.ndarray, np.ndarray]:
-        """A Hann taper, and triangular mel filters [bands, bins] in which a full-scale tone is near 0 dB."""
-        size = _power_of_two(max(self.window, 512)) if self.centred else self.window
-        return _filter_bank(self.rate, self.window, size, self.bands)
+    def points(self) -> int:
+        """Of a frame's Fourier transform."""
+        return _power_of_two(max(self.window, 512)) if self.centred else self.window
+
+    @property
+    def bin_places(self) -> np.ndarray:
+        """Where each bin lies among the bands. Band b is a triangle from b to b + 2, evenly spaced in mel."""
+        edges = np.geomspace(700 + LOWEST_HZ, 700 + self.rate / 2, self.bands + 2) - 700
+        return np.interp(np.fft.rfftfreq(self.points, 1 / self.rate), edges, np.arange(self.bands + 2))
+
+    @property
+    def power_gain(self) -> float:
+        """With it a full-scale tone is near 0 dB."""
+        return float(4 / (self.points * (self._taper**2).sum()))
+
+    @functools.cached_property
+    def _taper(self) -> np.ndarray:
+        return np.hanning(self.window + 1)[:-1]
+
+    @functools.cached_property
+    def _filters(self) -> np.ndarray:  # [bands, bins]
+        return self.power_gain * np.maximum(1 - np.abs(self.bin_places - np.arange(1, self.bands + 1)[:, None]), 0)
 
     def features(self, waveform: np.ndarray) -> np.ndarray:
         """An array of `shape`, from up to a clip of mono samples in -1 to 1."""
@@ -98,9 +117,8 @@ class LogMel:
     def powers(self, waveform: np.ndarray) -> np.ndarray:
         """[..., frames, bands] from [..., samples]: one frame for every hop, of at least a window of samples."""
         frames = np.lib.stride_tricks.sliding_window_view(waveform, self.window, axis=-1)[..., :: self.hop, :]
-        taper, filters = self.filter_bank
-        power = np.abs(np.fft.rfft(frames * taper, n=2 * (filters.shape[1] - 1))) ** 2  # [..., frames, bins]
-        return np.swapaxes(filters @ np.swapaxes(power, -1, -2), -1, -2)
+        power = np.abs(np.fft.rfft(frames * self._taper, n=self.points)) ** 2  # [..., frames, bins]
+        return np.swapaxes(self._filters @ np.swapaxes(power, -1, -2), -1, -2)
 
     def from_powers(self, powers: np.ndarray) -> np.ndarray:
         """[..., *shape] from a clip's [..., frames, bands]. The loudest cell is 1, and `range_db` below it is 0."""
@@ -148,13 +166,4 @@ def _power_of_two(least: float) -> int:
 
 
 def _steps(powers: np.ndarray) -> np.ndarray:
-    return np.rint(10 * STEPS_PER_DB * np.log10(np.maximum(powers, 1e-20)))
-
-
-@functools.lru_cache(maxsize=8)
-def _filter_bank(rate: int, window: int, size: int, bands: int) -> tuple[np.ndarray, np.ndarray]:
-    hertz = np.fft.rfftfreq(size, 1 / rate)
-    edges = np.geomspace(700 + LOWEST_HZ, 700 + rate / 2, bands + 2) - 700
-    filters = np.stack([np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(bands)])
-    taper = np.hanning(window + 1)[:-1]
-    return taper, filters * 4 / (size * (taper**2).sum())
+    return np.rint(10 * STEPS_PER_DB * np.log10(np.maximum(powers, 10 ** (FLOOR_DB / 10))))
