@@ -51,23 +51,18 @@ class Builder:
     def __init__(self, folder, compiler=PLAIN):
         self.folder, self.compiler, self.count = folder, compiler, 0
 
-    def build(self, network, board="nano33ble", model_id="one"):
+    def program(self, network, main, *options, board="nano33ble", model_id="one"):
         unpack(write_library(network, load_board(board), "model", model_id), self.folder)
         if not self.count:
             run(*self.compiler, *STRICT, "-c", *self.folder.glob("src/ffmicro/*.c"), cwd=self.folder)
         self.count += 1
         program = self.folder / f"host{self.count}"
-        run(
-            *self.compiler,
-            *STRICT,
-            "-Isrc",
-            HERE / "host.c",
-            *self.folder.glob("*.o"),
-            "-lm",
-            "-o",
-            program,
-            cwd=self.folder,
-        )
+        objects = self.folder.glob("*.o")
+        run(*self.compiler, *STRICT, *options, "-Isrc", main, *objects, "-lm", "-o", program, cwd=self.folder)
+        return program
+
+    def build(self, network, board="nano33ble", model_id="one"):
+        program = self.program(network, HERE / "host.c", board=board, model_id=model_id)
         headers = "".join((self.folder / "src" / name).read_text() for name in ("ff_model.h", "ffmicro/ffmicro.h"))
         return Host(program, headers, network)
 

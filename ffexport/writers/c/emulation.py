@@ -8,6 +8,7 @@ import numpy as np
 
 from ffboards import Board, BoardError
 from ffexport.writers.c.library import SOURCES, checked_source, render
+from ffexport.writers.c.stream_emulation import HopRun, emulate_hop
 from ffexport.writers.c.vectors import make_vector
 from ffmicro.layout.sizes import HANDLE_BYTES
 from ffmicro.layout.source import INFERENCE
@@ -38,8 +39,10 @@ class Emulation:
     slot_bytes: int
     arena_bytes: int  # up to the last byte that any mode wrote
     input_bytes: int
+    buffer_bytes: int
     stack_bytes: int
     layers: tuple[LayerRun, ...]
+    hop: HopRun | None  # of a library that listens
 
     @property
     def flash_bytes(self) -> int:
@@ -47,7 +50,8 @@ class Emulation:
 
     @property
     def ram_bytes(self) -> int:
-        return self.arena_bytes + self.input_bytes + self.stack_bytes + HANDLE_BYTES
+        stack = max(self.stack_bytes, self.hop.stack_bytes if self.hop else 0)
+        return self.arena_bytes + self.input_bytes + self.buffer_bytes + stack + HANDLE_BYTES
 
 
 def emulate(network: Network, board: Board) -> Emulation:
@@ -92,6 +96,9 @@ def emulate(network: Network, board: Board) -> Emulation:
             max((stretch.stack_bytes for stretch in own), default=0),
         )
 
+    listening, hop = source.listening, None
+    if listening and listening.feed != "results":
+        hop = emulate_hop(machine, PREFIX, model, listening, make_vector(network).sample)
     return Emulation(
         instructions,
         code_bytes=machine.section_bytes[".text"],
@@ -99,8 +106,10 @@ def emulate(network: Network, board: Board) -> Emulation:
         slot_bytes=sizes.slot_bytes,
         arena_bytes=len(machine.read(arena, size).rstrip(PAINT)),
         input_bytes=len(sample),
+        buffer_bytes=sizes.buffer_bytes,
         stack_bytes=max(stretch.stack_bytes for run in runs.values() for _, stretch in run),
         layers=tuple(layer_run(number) for number in range(1, len(network.layers) + 1)),
+        hop=hop,
     )
 
 

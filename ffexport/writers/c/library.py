@@ -32,6 +32,7 @@ EXTRAS = {  # by path in the bundle, the template of each file that a firmware d
     "library.properties": "library.properties",
     "README.md": "README.md",
 }
+SKETCH = {"examples/listen/listen.ino": "listen.ino"}
 SOURCES = {"src/{prefix}.h": "model.h", "src/{prefix}.c": "model.c", "src/ffmicro/symbols.h": "symbols.h"}
 
 
@@ -39,7 +40,8 @@ def write_library(network: Network, board: Board, name: str, model_id: str) -> d
     """Every file by its path in the bundle. `name` may be any text: the C prefix is made from it."""
     source, sizes = checked_source(network, board)
     check_fit(network, sizes)
-    return render(source, sizes, prefix_for(name), model_id, SOURCES | EXTRAS)
+    listens = source.listening and source.listening.feed != "results"
+    return render(source, sizes, prefix_for(name), model_id, SOURCES | EXTRAS | (SKETCH if listens else {}))
 
 
 def checked_source(network: Network, board: Board) -> tuple[Source, Footprint]:

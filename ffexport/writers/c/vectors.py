@@ -20,7 +20,8 @@ class Vector:
 def make_vector(network: Network) -> Vector:
     preprocessing, random, pcm = network.preprocessing, np.random.default_rng(0), None
     if sound := preprocessing.sound:
-        time = np.arange(sound.clip * 3 // 4) / sound.clip  # short of a clip, so that padding and centring show
+        # Short of a clip where the front end pads and centres it, so that those steps show.
+        time = np.arange(sound.clip * 3 // 4 if sound.centred else sound.clip) / sound.clip
         chirp = np.sin(np.pi * sound.clip * (0.05 * time + 0.3 * time**2)) * np.hanning(len(time))
         pcm = (8000 * chirp + random.normal(200, 100, len(time))).astype(np.int16)
         sample = preprocessing.sample(pcm)

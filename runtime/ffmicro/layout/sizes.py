@@ -59,6 +59,7 @@ class Footprint:
     slots: Slots  # of 0 bytes where nothing can be learned
     arena_bytes: int  # for inference in every mode
     input_bytes: int
+    buffer_bytes: int  # what listening to sound or a sensor adds to the input
     stack_bytes: int
     learning_ram_bytes: dict[str, int]  # by level, with input and stack
     levels: tuple[str, ...]  # those that the board can hold, which the library offers
@@ -75,7 +76,7 @@ class Footprint:
 
     @property
     def ram_bytes(self) -> int:
-        return self.arena_bytes + self.input_bytes + self.stack_bytes
+        return self.arena_bytes + self.input_bytes + self.buffer_bytes + self.stack_bytes
 
     @property
     def fits(self) -> bool:
@@ -98,7 +99,7 @@ def fit(network: Network, board: Board) -> tuple[Source, Footprint]:
     """The library with as many levels of learning as the board can hold, down to none."""
     source = Source(network, board)
     ram = {
-        level: size + _input_bytes(network) + LEARNING_STACK_BYTES + _local_bytes(source)
+        level: size + _input_bytes(network) + _buffer_bytes(source) + LEARNING_STACK_BYTES + _local_bytes(source)
         for level, size in source.arena_bytes.items()
         if level != INFERENCE
     }
@@ -114,6 +115,10 @@ def _input_bytes(network: Network) -> int:
     return math.prod(network.preprocessing.shape) * (1 if network.preprocessing.dtype == "uint8" else 4)
 
 
+def _buffer_bytes(source: Source) -> int:
+    return source.listening.buffer_bytes if source.listening else 0
+
+
 def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Footprint:
     flash, board, slots = source.flash_by_layer(), source.board, source.slots(levels)
     assert slots is not None
@@ -126,12 +131,14 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
     code += LEARNING_CODE_BYTES * bool(levels) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
     in_strips = sum(len(program.strip_steps) for program in source.programs.values())
     code += STRIPS_CODE_BYTES * bool(in_strips) + STRIP_CALL_CODE_BYTES * in_strips
+    code += source.listening.code_bytes if source.listening else 0
     return Footprint(
         constant_bytes=flash.total(),
         code_bytes=code + CALL_CODE_BYTES * len(steps),
         slots=slots,
         arena_bytes=source.arena_bytes[INFERENCE],
         input_bytes=_input_bytes(source.network),
+        buffer_bytes=_buffer_bytes(source),
         stack_bytes=STACK_BYTES + _local_bytes(source),
         learning_ram_bytes=ram,
         levels=levels,
@@ -145,7 +152,8 @@ def _local_bytes(source: Source) -> int:
     programs = source.programs.values()
     terms = max(sum(len(step.inputs) for step in each.steps if step.kernel.struct == "sum") for each in programs)
     strip = STRIP_STACK_BYTES * any(each.strip_steps for each in programs)
-    return strip + TERM_STACK_BYTES * max(terms - TERMS_IN_STACK, 0)
+    listening = source.listening.stack_bytes if source.listening else 0
+    return strip + listening + TERM_STACK_BYTES * max(terms - TERMS_IN_STACK, 0)
 
 
 def _kernel_code_bytes(names: set[str], board: Board) -> int:

@@ -10,6 +10,7 @@ from ffboards import Board
 from ffboards.board import Slots
 from ffmicro.layout.forecasting import STREAM, Forecasting
 from ffmicro.layout.learning import Learning
+from ffmicro.layout.listening import Listening
 from ffmicro.layout.operations import tensor
 from ffmicro.layout.schedule import schedule_mode
 from ffmicro.layout.syntax import Constant, round_up, string, utf8
@@ -40,6 +41,7 @@ class Source:
         self._labels = translator.define("labels", "char *const", [string(label) for label in network.task.labels])
         self._learning = self.learning.describe(translator) if self.learning else {}
         self.constants = list(translator.constants.values())
+        self.listening = Listening.of(network)
 
     def slots(self, levels: Collection[str]) -> Slots | None:
         states = self.learning.state_bytes if self.learning else {}
@@ -58,7 +60,7 @@ class Source:
             "state_offset": learning.state_offset if learning else 0,
             "state_bytes": [learning.state_bytes.get(level, 0) if learning else 0 for level in LEVELS],
         }
-        described = [Constant("network", "ffm_network", fields)]
+        described = [Constant("network", "ffm_network", fields), *(self.listening.describe() if self.listening else ())]
         if learning and (place := self.slots(levels)):
             digest = hashlib.sha256(utf8(f"{model_id} {learning.offsets}")).digest()
             slots = {

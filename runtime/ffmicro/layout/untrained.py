@@ -9,6 +9,7 @@ import numpy as np
 from ffboards import Board
 from ffmicro.layout.schedule import Schedule
 from ffmicro.layout.sizes import Footprint, fit
+from ffruntime.events.settings import MOST_SMOOTHING, settings_of
 from ffruntime.forecast.mixture import rehearse
 from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.exits import Plan
@@ -32,7 +33,8 @@ PACKING_ALLOWANCE = 1.2  # fewer exits need fewer tensors, but those may happen 
 
 def largest_footprint(network: Network, plans: Mapping[str, Plan]) -> Footprint:
     """For a float network, whichever exits training chooses from `plans`, on a board whose flash has 4 KB sectors."""
-    network = replace(network, modes=fullest_modes(network, plans))
+    events = replace(settings_of(network.preprocessing, network.task), smoothing=MOST_SMOOTHING)
+    network = replace(network, modes=fullest_modes(network, plans), task=replace(network.task, events=events))
     # Only the statistics' shapes count, and one blank sample gives those.
     x, y = np.zeros((1, *network.preprocessing.shape), network.preprocessing.dtype), np.zeros((1, network.task.outputs))
     ranges, statistics = calibrate(network, x)
