@@ -33,9 +33,9 @@ def profile(
     result = with_errors(profile_network(network, [*boards, *homes], Path(model).name), checkpoint.summary)
     found = dict(result.targets)
     for board, run in _emulations(network, boards) if emulate else ():
-        found[board.name] = with_emulation(found[board.name], run)
+        found[board.name] = with_emulation(found[board.name], network, run)
     for board, record in zip(homes, records, strict=True):
-        found[board.name] = with_measurement(found[board.name], record)
+        found[board.name] = with_measurement(found[board.name], network, record)
     return replace(result, targets=found)
 
 

@@ -11,7 +11,8 @@ def over_budget(
     lines = []
     for name, target in result.targets.items():
         if must_fit and not target.fits and (flash, ram, latency_ms) != (None, None, None):
-            lines.append(f"The model does not fit {name}. Use a smaller model, or a larger target.")
+            slow = f": it {target.load.shortfall(target.board)}" if target.load and target.fits_memory else ""
+            lines.append(f"The model does not fit {name}{slow}. Use a smaller model, or a larger target.")
         slowest = target.latency_range_ms[1] if target.latency_range_ms else None
         for what, field, used, budget, units in (
             ("flash", "flash_bytes", target.flash_bytes, flash, BYTES),

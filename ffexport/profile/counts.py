@@ -6,18 +6,16 @@ from collections.abc import Iterable
 from ffboards import Board
 from ffboards.latency import Work
 from ffexport.profile.record import LayerShape, ModeCost
+from ffmicro.layout.work import work_of
 from ffruntime.graph.exits import CALL_MACS
 from ffruntime.graph.network import ONE_PASS, Graph, Network
 from ffruntime.graph.ops import Operation
 from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.conv import Conv
-from ffruntime.graph.ops.mean import Mean
-from ffruntime.graph.ops.pool import Pool
 from ffruntime.measure.describe import describe_layer
 
 WEIGHT_ROLES = ("weight", "weight_scale", "bias", "gain", "offset", "neutral")
-STEPS_PER_VALUE = 2  # an operation without weights loads and converts each value, then computes with it
 
 
 def layer_shapes(network: Network) -> tuple[LayerShape, ...]:
@@ -72,29 +70,10 @@ def mode_work(network: Network, name: str, board: Board) -> list[Work]:
     ]
 
 
-def work_of(ops: Iterable[Operation], graph: Graph) -> list[Work]:
-    return [_work(op, graph) for op in ops]
-
-
 def _segments_reached(network: Network, name: str) -> list[tuple[float, Graph]]:
     """Each segment, with the share of samples that get as far as it."""
     exits = network.modes[name].exits
     return [(sum(stop.share for stop in exits[index:]), graph) for index, graph in enumerate(network.segments(name))]
-
-
-def _work(op: Operation, graph: Graph) -> Work:
-    source, output = graph.extents[op.inputs[0]], graph.extents[op.output]
-    macs = op.macs(source, graph.parameters)
-    whole_numbers = (
-        graph.is_quantized(op.output) if op.integer else isinstance(op, Mean) and graph.is_quantized(op.inputs[0])
-    )
-    precision = "int8" if whole_numbers else "float"
-    if isinstance(op, Conv):
-        depthwise = 1 < op.groups == source.shape[-1]
-        return Work(macs, depthwise or op.unpooled(source, graph.parameters)[:2] == (1, 1), precision)
-    if isinstance(op, Pool):
-        return Work(op.area * output.size, True, precision)
-    return Work(macs or STEPS_PER_VALUE * max(source.size * output.rows // source.rows, output.size), True, precision)
 
 
 def _passing_bytes(op: Operation, graph: Graph) -> int:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ffboards import Board, board_names, load_board
-from ffboards.latency import estimate_ms_from_instructions
+from ffboards.latency import Span, estimate_ms_from_instructions
 from ffexport.profile.record import Latency, Target
-from ffexport.profile.target import fitting, timing
+from ffexport.profile.target import fitting, timing, with_load
 from ffexport.writers.c import Emulation
+from ffmicro.layout.load import counted_load, estimate_load
 from ffruntime.base.records import from_plain
 from ffruntime.errors import DataError
 from ffruntime.graph.network import ONE_PASS, Network
@@ -20,7 +21,7 @@ from ffruntime.measure.latency import Measurement
 log = logging.getLogger("ffedge")
 
 
-def with_emulation(target: Target, run: Emulation) -> Target:
+def with_emulation(target: Target, network: Network, run: Emulation) -> Target:
     """Latency stays an estimate, but from instructions and no longer from MACs."""
 
     def latency(instructions: int) -> Latency | None:
@@ -34,7 +35,7 @@ def with_emulation(target: Target, run: Emulation) -> Target:
         replace(cost, **vars(layer), latency=latency(layer.instructions))
         for cost, layer in zip(target.layers, run.layers, strict=True)
     )
-    return replace(
+    target = replace(
         target,
         flash_bytes=run.flash_bytes,
         ram_bytes=run.ram_bytes,
@@ -45,9 +46,15 @@ def with_emulation(target: Target, run: Emulation) -> Target:
         modes=modes,
         layers=layers,
     )
+    if target.load and run.hop:
+        silent = run.hop.silent_instructions if target.load.silent_instructions_per_second else None
+        load = counted_load(target.board, target.load.windows_per_second, run.hop.instructions, silent)
+        return with_load(target, load, "emulated")
+    one_pass = estimate_ms_from_instructions(target.board, run.instructions[ONE_PASS])
+    return with_load(target, estimate_load(network, target.board, one_pass, run.instructions[ONE_PASS]), "estimated")
 
 
-def with_measurement(target: Target, record: Measurement) -> Target:
+def with_measurement(target: Target, network: Network, record: Measurement) -> Target:
     """The record's engine becomes the target's. Energy stays the estimate that it was."""
     modes = {mode: engines | {record.engine: _measured(record.modes[mode])} for mode, engines in target.modes.items()}
     layers = tuple(
@@ -55,7 +62,7 @@ def with_measurement(target: Target, record: Measurement) -> Target:
     )
     one_pass, correction = record.modes[ONE_PASS], record.peak_rss_bytes - target.ram_bytes
     learning = {level: own.ram_bytes + correction for level, own in target.learning.items()}
-    return replace(
+    target = replace(
         target,
         **fitting(target.flash_bytes, record.peak_rss_bytes, learning, target.board),
         latency_ms=one_pass.median_ms,
@@ -67,6 +74,8 @@ def with_measurement(target: Target, record: Measurement) -> Target:
         layers=layers,
         measurements=(*target.measurements, record),
     )
+    window_ms = Span(one_pass.median_ms, one_pass.median_ms, one_pass.p99_ms)
+    return with_load(target, estimate_load(network, target.board, window_ms), "estimated")
 
 
 def read_measurement(path: Path, network: Network, model_id: str) -> Measurement:

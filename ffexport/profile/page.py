@@ -11,6 +11,10 @@ OPTIMISM = (
     "Errors are those of the float model on the validation data, which also chose the exits and their thresholds. "
     "Expect a little more on new data; ffrun eval measures it."
 )
+ALWAYS_ON = (
+    "Load is the share of one core that the front end and the network take while no window is silent. A board keeps up "
+    "if even the slow end is within 100%. Energy is for that time alone, without sleep or the sensor."
+)
 BASES = [
     ["measured", "Recorded by ffrun profile on that board."],
     ["emulated", "From the C bundle, compiled for that core and run in an emulator. Instructions are not cycles."],
@@ -21,9 +25,11 @@ BASES = [
 def profile_page(profile: Profile) -> Page:
     several = len(profile.targets) > 1
     note = "Limits are what the board has, less a reserve for your application. Latency is for one pass on one core."
+    load = tables.load_table(profile)
     sections = [
         Section("", [_headline(profile)]),
         Section("Boards" if several else f"On {next(iter(profile.targets))}", [_boards(profile), Text(note, "note")]),
+        *([Section("Always on", [load, Text(ALWAYS_ON, "note")])] if load.rows else []),
         Section("Layers", [tables.layers_table(profile), *_layer_charts(profile)]),
         Section("Modes", [tables.modes_table(profile), *_exit_charts(profile), Text(OPTIMISM, "note")]),
         *(Section(_heading(name, target), _target_blocks(target), several) for name, target in profile.targets.items()),

@@ -5,10 +5,15 @@ from typing import Literal
 
 from ffboards import Board
 from ffboards.latency import Check, Span
+from ffmicro.layout.load import Load
 from ffruntime.measure.latency import Measurement
 
 Basis = Literal["measured", "emulated", "estimated"]
 FIGURES = ("flash_bytes", "ram_bytes", "training_ram_bytes", "latency_ms", "energy_range_mj")
+
+
+def within(used: int, free: int | None) -> bool:
+    return free is None or used <= free
 
 
 @dataclass(frozen=True)
@@ -50,11 +55,13 @@ class Target:
     flash_bytes: int
     ram_bytes: int
     training_ram_bytes: int | None  # of the most demanding level that fits
-    fits: bool  # for inference
+    fits: bool  # for inference: in flash, in RAM and, if it has a `load`, in time
     latency_ms: float | None
     latency_range_ms: tuple[float, float] | None
     energy_range_mj: tuple[float, float] | None
     instructions: int | None = None
+    instructions_per_second: int | None = None
+    load: Load | None = None  # of a model that listens or reads a sensor
     basis: Basis = "estimated"  # the best evidence that any figure has; `bases` has that of each
     bases: dict[str, Basis] = field(default_factory=lambda: dict.fromkeys(FIGURES, "estimated"))
     engine: str
@@ -63,6 +70,11 @@ class Target:
     layers: tuple[LayerCost, ...]
     measurements: tuple[Measurement, ...] = ()
     board: Board
+
+    @property
+    def fits_memory(self) -> bool:
+        board = self.board
+        return within(self.flash_bytes, board.free_flash_bytes) and within(self.ram_bytes, board.free_ram_bytes)
 
 
 @dataclass(frozen=True)

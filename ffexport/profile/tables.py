@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ffboards.latency import Check
 from ffexport.profile.record import Latency, Profile, Target
+from ffmicro.layout.load import Load
 from ffreport import Cell, Table
 from ffruntime.base.units import BYTES, COUNTS, MILLISECONDS, show
 
@@ -15,6 +16,13 @@ KINDS = {"linux": "Linux boards", "microcontroller": "microcontrollers"}
 def targets_table(profile: Profile) -> Table:
     columns = ["Target", "Fits", "Flash", "RAM", "RAM to learn", "Latency", "Energy", "Instructions"]
     return _table(columns, [_target_row(name, target) for name, target in profile.targets.items()], text_columns=2)
+
+
+def load_table(profile: Profile) -> Table:
+    """It has no rows unless the model listens or reads a sensor."""
+    columns = ["Always on", "Keeps up", "Windows/s", "Load", "Instructions/s", "In silence", "Energy/s"]
+    rows = [_load_row(name, target, target.load) for name, target in profile.targets.items() if target.load]
+    return _table(columns, rows, text_columns=2)
 
 
 def layers_table(profile: Profile) -> Table:
@@ -58,7 +66,7 @@ def latency_table(target: Target) -> Table:
 def memory_table(target: Target) -> Table:
     free, bases = target.board.free_ram_bytes, target.bases
     rows: list[list[str | Cell]] = [
-        ["inference", _fits(target.fits), _memory(target.ram_bytes, free, bases["ram_bytes"])]
+        ["inference", _fits(target.fits_memory), _memory(target.ram_bytes, free, bases["ram_bytes"])]
     ]
     for level, own in target.learning.items():
         rows.append([f"learning: {level}", _fits(own.fits), _memory(own.ram_bytes, free, bases["training_ram_bytes"])])
@@ -151,6 +159,18 @@ def _target_row(name: str, target: Target) -> list[str | Cell]:
         latency_cell(target.modes["one-pass"].get(target.engine)),
         Cell(span(*target.energy_range_mj, MILLIJOULES), "estimated") if target.energy_range_mj else NOTHING,
         _instructions(target.instructions),
+    ]
+
+
+def _load_row(name: str, target: Target, load: Load) -> list[str | Cell]:
+    counts = load.instructions_per_second, load.silent_instructions_per_second
+    return [
+        name,
+        _fits(load.keeps_up),
+        f"{load.windows_per_second:.3g}",
+        Cell("{:g}-{:g}%".format(*(float(f"{100 * share:.2g}") for share in load.share_range)), "estimated"),
+        *(Cell(count(each), target.bases["instructions_per_second"]) if each else NOTHING for each in counts),
+        Cell(span(*load.energy_range_mj, MILLIJOULES), "estimated") if load.energy_range_mj else NOTHING,
     ]
 
 

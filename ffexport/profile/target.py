@@ -1,14 +1,17 @@
 """A network's cost on one board, as far as it can be worked out without running anything."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ffboards import Board
 from ffboards.latency import estimate_ms
 from ffexport.bundle.linux import WRITERS
-from ffexport.profile.counts import bytes_in_use, mode_work, one_pass_layers, weight_bytes, work_of
-from ffexport.profile.record import Latency, LayerCost, Learning, Target
+from ffexport.profile.counts import bytes_in_use, mode_work, one_pass_layers, weight_bytes
+from ffexport.profile.record import Basis, Latency, LayerCost, Learning, Target, within
 from ffexport.writers.c import footprint
+from ffmicro.layout.load import Load, estimate_load
+from ffmicro.layout.work import work_of
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.learn.memory import training_bytes
 
@@ -40,7 +43,7 @@ def profile_target(network: Network, board: Board) -> Target:
         for index, ops in enumerate(layer_ops)
     )
     modes = {mode: _estimates(network, mode, board) for mode in network.modes}
-    return Target(
+    target = Target(
         **fitting(memory.flash, memory.ram, memory.learning, board, memory.left_out),
         **timing(modes[ONE_PASS].get(engine), board),
         engine=engine,
@@ -48,15 +51,29 @@ def profile_target(network: Network, board: Board) -> Target:
         layers=layers,
         board=board,
     )
+    return with_load(target, estimate_load(network, board), "estimated")
+
+
+def with_load(target: Target, load: Load | None, basis: Basis) -> Target:
+    """`basis` is that of its instructions. A model fits only a board that keeps up with it."""
+    if load is None:
+        return target
+    return replace(
+        target,
+        fits=target.fits_memory and load.keeps_up,
+        instructions_per_second=load.instructions_per_second,
+        load=load,
+        bases=target.bases | {"instructions_per_second": basis, "load": "estimated"},
+    )
 
 
 def fitting(
     flash: int, ram: int, learning: Mapping[str, int], board: Board, left_out: Collection[str] = ()
 ) -> dict[str, Any]:
     """The fields of a `Target` that follow from its sizes."""
-    fits = _within(flash, board.free_flash_bytes) and _within(ram, board.free_ram_bytes)
+    fits = within(flash, board.free_flash_bytes) and within(ram, board.free_ram_bytes)
     levels = {
-        level: Learning(size, fits and level not in left_out and _within(size, board.free_ram_bytes))
+        level: Learning(size, fits and level not in left_out and within(size, board.free_ram_bytes))
         for level, size in learning.items()
     }
     return {
@@ -102,7 +119,3 @@ def _memory_in_engine(network: Network, board: Board) -> _Memory:
     return _Memory(
         len(file), ram, layers, {level: ram + LEARNER_BYTES + max(sizes) for level, sizes in by_layer.items()}, by_layer
     )
-
-
-def _within(used: int, free: int | None) -> bool:
-    return free is None or used <= free

@@ -11,7 +11,7 @@ MARKS = {"": "", "estimated": "", "emulated": "*"}  # the terminal has no room f
 
 
 def print_summary(result: Profile) -> None:
-    _print_tables(tables.layers_table(result), tables.targets_table(result))
+    _print_tables(tables.layers_table(result), tables.load_table(result), tables.targets_table(result))
     for target in result.targets.values():
         if target.engine == "ffmicro":
             click.echo(tables.levels_sentence(target))
@@ -22,7 +22,8 @@ def print_profile(result: Profile) -> None:
     details = (
         [] if others else [tables.layer_costs_table(first), tables.latency_table(first), tables.memory_table(first)]
     )
-    _print_tables(tables.layers_table(result), tables.modes_table(result), *details, tables.targets_table(result))
+    boards = tables.load_table(result), tables.targets_table(result)
+    _print_tables(tables.layers_table(result), tables.modes_table(result), *details, *boards)
     for kind, check in result.estimate_check.items():
         click.echo(tables.check_sentence(kind, check))
 

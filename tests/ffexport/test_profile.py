@@ -14,11 +14,12 @@ from browser import in_browser
 from ffboards import board_names, load_board
 from ffexport import profiling
 from ffexport.profile.cli import main
-from ffexport.profile.counts import bytes_in_use, work_of
+from ffexport.profile.counts import bytes_in_use
 from ffexport.profile.estimate import profile_network
 from ffexport.profile.target import LEARNER_BYTES
 from ffexport.profile.terminal import print_summary
 from ffexport.writers.c import footprint
+from ffmicro.layout.work import work_of
 from ffruntime.cli import main as ffrun
 from ffruntime.learn.memory import training_bytes
 
