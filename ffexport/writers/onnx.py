@@ -73,7 +73,8 @@ class _Writer:
         geometry |= {"group": op.groups} if op.groups > 1 else {}
         kernel, bias = self.constant(f"{op.output}.weight", "onnx"), self.constant(f"{op.output}.bias")
         if integer:
-            kernel_scale = self.constant(f"{op.output}.weight_scale"), self.literal(np.uint8(128))
+            zero = self.literal(np.uint8(128), op.key("weight_zero_point"))  # ffruntime's engine looks for this name
+            kernel_scale = self.constant(f"{op.output}.weight_scale"), zero
             y = self.emit(
                 "QLinearConv", x, *self.scale(source), kernel, *kernel_scale, *self.scale(op.output), bias, **geometry
             )
@@ -253,8 +254,8 @@ class _Writer:
         assert self.nodes[-1].output[0] == latest
         self.nodes[-1].output[0] = name
 
-    def literal(self, array: Any) -> str:
-        name = self.unused(f"literal{len(self.initializers)}")
+    def literal(self, array: Any, name: str = "") -> str:
+        name = self.unused(name or f"literal{len(self.initializers)}")
         self.initializers[name] = numpy_helper.from_array(np.asarray(array), name)
         return name
 

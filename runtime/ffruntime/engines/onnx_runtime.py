@@ -7,12 +7,14 @@ import onnxruntime
 
 from ffruntime.bundle.files import Bundle
 from ffruntime.engines import Session
+from ffruntime.engines.onnx_weights import signed_weights_are_exact, with_signed_weights
 
 DTYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
 
 
 def open_session(bundle: Bundle, stem: str, threads: int) -> Session:
     content = bundle.read(f"{stem}.onnx")
+    content = with_signed_weights(content) if signed_weights_are_exact() else content
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     # Each segment has its own threads, which would otherwise spin while the next segment runs.
