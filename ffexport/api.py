@@ -19,6 +19,7 @@ from ffexport.profile.estimate import profile_network, with_errors
 from ffexport.profile.files import bundle_reports
 from ffexport.profile.record import Profile
 from ffexport.writers.c import write_library
+from ffmicro.layout.load import Load
 from ffruntime.bundle.files import Bundle
 from ffruntime.data import load_samples
 from ffruntime.errors import OptionError
@@ -84,6 +85,7 @@ def export(
     else:
         files |= runtime_files(network, board)
     profile = with_errors(profile_network(network, [board], title), checkpoint.summary, evaluations.get(precision))
+    _heed_load(network, board, profile.targets[board.name].load)
     with staged(folder) as draft:
         _write(draft, files | bundle_reports(profile))
     return Export(folder, board, network, tuple(checked), evaluations, profile)
@@ -95,6 +97,15 @@ def _heed_int8_check(checkpoint: Checkpoint) -> None:
         if check.is_ruinous:
             raise OptionError(f"int8 ruins this model, so no bundle was written.\n{warning}")
         log.warning(warning)
+
+
+def _heed_load(network: Network, board: Board, load: Load | None) -> None:
+    """A model that was trained to listen for events must keep up. Any other may be meant for a sample now and then."""
+    if load and not load.keeps_up:
+        problem = f"The model {load.shortfall(board)}.\nTrain it with --target {board.name}, or use a faster target."
+        if network.task.events and network.preprocessing.sound:
+            raise OptionError(problem)
+        log.warning(f"It can answer now and then, but cannot be always on. {problem}")
 
 
 def _with_formats(board: Board, formats: Sequence[str]) -> Board:
