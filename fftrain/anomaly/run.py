@@ -1,0 +1,104 @@
+"""A whole run of `fftrain --task anomaly`."""
+
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from ffmicro.layout.sizes import footprint
+from ffmicro.layout.untrained import ANY_CHIP
+from ffruntime.anomaly.normal import with_blank_normal
+from ffruntime.data import Dataset, ReadOptions
+from ffruntime.errors import DataError, OptionError
+from ffruntime.events.settings import default_settings
+from ffruntime.graph.network import ONE_PASS, Network
+from fftrain.anomaly.fitting import fit_normal, with_scoring
+from fftrain.anomaly.photos import photo_network
+from fftrain.models.pretrained import DEFAULT, PRETRAINED_PRESETS, SIDE, pretrained_network
+from fftrain.settings import Request, Settings
+from fftrain.trained import Trained
+from fftrain.training.account import account_of
+from fftrain.training.hardware import claim_hardware
+from fftrain.transfer.fitting import refuse_training_options
+from fftrain.transfer.reading import Source
+from fftrain.transfer.readouts import parameters_in_use
+from fftrain.transfer.start import Pretrained, Start
+
+SIDES = (SIDE, 128, 96, 64)
+MOST_VALUES = 4096  # in a sample whose values are its features
+
+log = logging.getLogger("ffedge")
+
+
+def train_on_normal(
+    sources: tuple[Source, Source | None],
+    reading: ReadOptions,
+    request: Request,
+    start: Start,
+    device: str | None,
+    output: Path | None,
+    report: Path | None,
+) -> Trained | None:
+    """`sources` are the data and the validation data. Under `torchrun`, only the first process gets a checkpoint."""
+    refuse_training_options(request, resume=False)
+    if not isinstance(start, Pretrained | None):
+        presets = " or ".join(PRETRAINED_PRESETS)
+        raise OptionError(f"With --task anomaly, --model is only for photos, and is {presets}. Leave it out.")
+    source, validation = sources
+    reading = replace(reading, preferred_size=(SIDE, SIDE), resize="squash")
+    dataset, backbone = source.dataset(reading), None
+    settings = Settings.of_pretrained("statistics", request.seed, (), ())
+    if start or dataset.preprocessing.kind == "image":
+        preset = start or Pretrained(DEFAULT)
+        dataset, backbone = _within_limits(dataset, preset, source, reading, request)
+        settings = replace(settings, model=preset.name)
+    sample = dataset.preprocessing
+    if (values := math.prod(sample.shape) if sample.kind in ("table", "array") else sample.shape[2]) > MOST_VALUES:
+        raise DataError(f"A sample has {values:,} values, and anomaly detection takes {MOST_VALUES:,}. Give fewer.")
+    task = replace(dataset.task, events=default_settings(sample, (), lasting=True))
+    given = validation.samples(sample, task) if validation else dataset.validation
+    dataset, backbone = replace(dataset, task=task, validation=given), backbone and replace(backbone, task=task)
+    with claim_hardware(device) as hardware:
+        if hardware.rank:
+            return None
+        log.info(account_of(dataset, given, held_out=False))
+        checkpoint = fit_normal(dataset, backbone, settings, hardware.device)
+    if need := _excess(checkpoint.network, request):
+        raise OptionError(f"The model {need}. Raise the limit, or use a shorter --window or fewer inputs.")
+    if output:
+        checkpoint.save(output)
+    if report:
+        from fftrain.anomaly.report import write_report
+
+        write_report(report, checkpoint.summary)
+    return Trained(checkpoint)
+
+
+def _within_limits(
+    dataset: Dataset, preset: Pretrained, source: Source, reading: ReadOptions, request: Request
+) -> tuple[Dataset, Network]:
+    """As many blocks as fit, at the largest size that has room for that many."""
+    sample = dataset.preprocessing
+    whole = pretrained_network(preset.name, sample, dataset.task, preset.weights)
+    for layers in range(len(whole.layers), 0, -1):
+        for side in SIDES[:1] if reading.size else SIDES:
+            height, width = (round(each * side / SIDE) for each in sample.shape[:2])
+            sized = replace(sample, shape=(height, width, sample.shape[2]))
+            cut = replace(whole, preprocessing=sized, layers=whole.layers[:layers])
+            cut = replace(cut, parameters=parameters_in_use(cut))
+            if not (need := _excess(with_blank_normal(with_scoring(photo_network(cut))), request)):
+                if sized != sample:
+                    dataset = source.dataset(replace(reading, input_size=(height, width)))
+                return dataset, cut
+    raise OptionError(f"Even the first layer of {preset.name}, at {height} x {width}, {need}. Raise the limit.")
+
+
+def _excess(network: Network, request: Request) -> str:
+    limits = {"macs": request.max_macs, "flash": request.max_flash, "ram": request.max_ram}
+    if not any(limits.values()):
+        return ""
+    sizes = footprint(network, ANY_CHIP)
+    needs = {"macs": network.segments(ONE_PASS)[0].macs, "flash": sizes.flash_bytes, "ram": sizes.ram_bytes}
+    return next(
+        (f"needs more than --max-{name}" for name, limit in limits.items() if limit and needs[name] > limit), ""
+    )
