@@ -85,6 +85,13 @@ def fit(
 
         refuse_training_options(request, resume)
     data, validation = (part.dataset if isinstance(part, DataLoader) else part for part in (data, validation))
+    if reading.task == "anomaly":
+        from fftrain.anomaly.run import train_on_normal
+
+        if resume or background:
+            raise OptionError(f"--{'resume' if resume else 'background'} is not for --task anomaly. Leave it out.")
+        sources = Source(data, y), None if validation is None else _source_of(validation)
+        return train_on_normal(sources, reading, request, start, device, output, report and Path(report))
     dataset = with_events(_read(Source(data, y), reading, start), background, earlier)
     dataset, held = _with_validation(dataset, validation, request.seed)
     if frozen:
@@ -118,8 +125,7 @@ def _with_validation(dataset: Dataset, validation: Any, seed: int) -> tuple[Data
     """The caller's validation data, or else the data's own, or else a share of its training samples."""
     given = dataset.validation
     if validation is not None:
-        source = Source(*validation) if isinstance(validation, tuple) else Source(validation)
-        given = source.samples(dataset.preprocessing, dataset.task)
+        given = _source_of(validation).samples(dataset.preprocessing, dataset.task)
         if given.y is None:
             raise DataError("The validation data has no labels. Give labelled data, or leave it out.")
         dataset = replace(dataset, test=dataset.test or dataset.validation)
@@ -130,6 +136,10 @@ def _with_validation(dataset: Dataset, validation: Any, seed: int) -> tuple[Data
             if samples is not None:
                 warn_of_leaks(dataset.train, samples, dataset.preprocessing.kind, name)
     return dataset, held
+
+
+def _source_of(data: Any) -> Source:
+    return Source(*data) if isinstance(data, tuple) else Source(data)
 
 
 def _take(options: dict[str, Any], kind: Any) -> dict[str, Any]:

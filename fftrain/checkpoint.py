@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ffruntime.anomaly.figures import Detection
 from ffruntime.base.atomic import replace_file
 from ffruntime.base.records import from_plain, to_plain
 from ffruntime.bundle.foreign import advice_for
@@ -85,6 +86,7 @@ class Summary:
     inputs: tuple[str, ...] = ()  # the names of the input columns
     samples: dict[str, int] = field(default_factory=dict)  # how many are in `train`, `validation` and `test`
     persistence_errors: dict[str, float] = field(default_factory=dict)  # of repeating the last value, by split
+    detections: dict[str, Detection] = field(default_factory=dict)  # of an anomaly model, by split
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,12 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--group", metavar="COLUMN|NAME", help="Whose a sample is: a column, or one such name in the paths.")
 @click.option("--missing", metavar="VALUE", multiple=True, help="CSV: a cell that stands for no value, such as -999.")
 @click.option("--where", metavar="COLUMN=VALUE", multiple=True, help="CSV: read only the rows that have this value.")
-@click.option("--task", type=click.Choice(["classes", "numbers"]), help="What a column of whole numbers holds.")
+@click.option(
+    "--task",
+    type=click.Choice(["classes", "numbers", "anomaly"]),
+    help="What a column of whole numbers holds; or anomaly, to learn only what is normal.",
+)
+@click.option("--normal", metavar="LABEL", help="With --task anomaly: the normal class, if there are several.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark, where it is ambiguous.")
 @click.option("--device", help="cpu, cuda or cuda:N. By default, CUDA when present.")
 @click.option("--resume", is_flag=True, help="Continue a run that was stopped.")
@@ -93,6 +98,7 @@ def main(data: tuple[str, ...], no_augment: bool, as_json: bool, **options: Any)
     DATA is digits, mnist, cifar10, a folder of images, sounds or recordings, an .npz, or one or more CSV files.
     Whatever you leave out is chosen to suit it.
     """
+    from ffruntime.anomaly.figures import COLUMNS
     from fftrain.api import fit
 
     trained = fit(data[0] if len(data) == 1 else data, augment=not no_augment, **options)
@@ -100,8 +106,14 @@ def main(data: tuple[str, ...], no_augment: bool, as_json: bool, **options: Any)
         return
     if as_json:
         print_json(_figures(trained.checkpoint))
+        return
+    summary, output = trained.summary, options["output"]
+    if summary.detections:
+        print_table(["", *COLUMNS], [[split, *found.cells] for split, found in summary.detections.items()])
     else:
-        _print_summary(trained.checkpoint, options["output"])
+        _print_errors(trained.checkpoint)
+    click.echo(harmless(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs."))
+    click.echo(harmless(f"Next: ffexport --target rpi {output}, or see which boards it fits: ffprofile {output}"))
 
 
 def _figures(checkpoint: "Checkpoint") -> dict[str, Any]:
@@ -111,7 +123,7 @@ def _figures(checkpoint: "Checkpoint") -> dict[str, Any]:
     return {**headline, "metric": "error" if checkpoint.network.task.classifies else "rmse", **figures}
 
 
-def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
+def _print_errors(checkpoint: "Checkpoint") -> None:
     summary = checkpoint.summary
     splits = {"validation": summary.validation_errors} | ({"test": summary.test_errors} if summary.test_errors else {})
     metric, form = ("error", "{:.2f}%") if checkpoint.network.task.classifies else ("RMSE", "{:.5g}")
@@ -126,5 +138,3 @@ def _print_summary(checkpoint: "Checkpoint", output: Path) -> None:
         later = [error for error in summary.layer_errors[last:] if error is not None]
         best = f" The best later layer's validation {metric} is {form.format(min(later))}." if later else ""
         click.echo(f"One-pass stops after layer {last}.{best}")
-    click.echo(harmless(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs."))
-    click.echo(harmless(f"Next: ffexport --target rpi {output}, or see which boards it fits: ffprofile {output}"))

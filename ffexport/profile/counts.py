@@ -15,7 +15,7 @@ from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.measure.describe import describe_layer
 
-WEIGHT_ROLES = ("weight", "weight_scale", "bias", "gain", "offset", "neutral")
+WEIGHT_ROLES = ("weight", "weight_scale", "bias", "gain", "offset", "neutral", "cosines", "sines")
 
 
 def layer_shapes(network: Network) -> tuple[LayerShape, ...]:

@@ -22,6 +22,7 @@ from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.bands import Bands
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy, grid_matrix
@@ -185,6 +186,20 @@ class _Writer:
         changes = [self.emit("Sub", columns(lag), starts) for lag in (1, op.lag)]
         means = [self.emit("ReduceMean", self.emit("Mul", each, each), axes=[1, 2], keepdims=0) for each in changes]
         self.store(op, self.emit("Concat", *means, axis=1))
+
+    @translate.register
+    def _(self, op: Bands) -> None:
+        def squared(role: str) -> str:  # ONNX reads the window as one channel of time by columns
+            y = self.emit("Conv", self.real(op.inputs[0]), self.constant(op.key(role), "onnx"), strides=(op.stride, 1))
+            return self.emit("Mul", y, y)
+
+        energy = self.emit("Transpose", self.emit("Add", squared("cosines"), squared("sines")), perm=CHANNELS_LAST)
+        power = self.emit("Add", self.emit("Mul", energy, self.constant(op.key("gain"))), self.literal(np.float32(1)))
+        y = self.emit("ReduceMean", power, axes=[1])
+        if op.bursts:
+            shares = self.emit("Div", power, y)
+            y = self.emit("Concat", y, self.emit("ReduceMean", self.emit("Mul", shares, shares), axes=[1]), axis=1)
+        self.store(op, self.emit("Flatten", self.emit("Log", y)))
 
     @translate.register
     def _(self, op: Log) -> None:

@@ -16,6 +16,7 @@ from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.bands import Bands
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy, grid_cell
@@ -177,6 +178,26 @@ class _Writer:
         )
         means = [self.mean(self.file.emit(Code.SQUARED_DIFFERENCE, [end, starts], shape), (1, 2)) for end in ends]
         self.store(op, self.join(means))
+
+    @translate.register
+    def _(self, op: Bands) -> None:
+        source, (channels, bands) = op.inputs[0], op.array(self.graph.parameters, "gain").shape
+        x = self.reshape(self.real(source), (1, self.shape(source)[2], channels, 1))
+        shape = (1, op.frames(self.graph.extents[source], self.graph.parameters), channels, bands)
+
+        def squared(role: str) -> int:
+            options = table(schema.Conv2DOptionsT, padding=VALID, strideH=op.stride, strideW=1)
+            inputs = [x, self.constant(op, role), self.file.literal([0.0] * bands)]
+            y = self.file.emit(Code.CONV_2D, inputs, shape, None, options)
+            return self.multiply(y, y)
+
+        energy = self.multiply(self.add(squared("cosines"), squared("sines")), self.constant(op, "gain"))
+        power = self.add(energy, self.file.literal([1.0]))
+        y = self.mean(power)
+        if op.bursts:
+            shares = self.file.emit(Code.DIV, [power, y], shape, None, schema.DivOptionsT())
+            y = self.join([y, self.mean(self.multiply(shares, shares))])
+        self.store(op, self.file.emit(Code.LOG, [y], self.file.shape(y)))
 
     @translate.register
     def _(self, op: Log) -> None:

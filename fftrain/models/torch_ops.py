@@ -16,6 +16,7 @@ from ffruntime.graph.ops import Inputs, Operation
 from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.energy import Energy, grid_matrix
+from ffruntime.graph.ops.normalize import EPSILON
 from ffruntime.graph.ops.pool import Pool
 from ffruntime.graph.tensors import Arrays, Quantization
 from ffruntime.graph.windows import Padding
@@ -100,5 +101,6 @@ _TRANSLATIONS: dict[str, Callable[..., Tensor]] = {
     "gate": lambda op, weights, x, factors: x * factors,
     "linear": lambda op, weights, x: F.linear(x.flatten(1), weights["weight"], weights["bias"]),
     "mean": lambda op, weights, x: x.mean(dim=(1, 2), keepdim=True),
+    "normalize": lambda op, weights, x: x / (x.square().mean(dim=(1, 2, 3), keepdim=True) + EPSILON).sqrt(),
     "pool": _pool,
 }

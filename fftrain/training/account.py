@@ -9,16 +9,18 @@ from ffruntime.inputs.preprocess import Preprocessing, quoted
 MOST_CLASSES_SHOWN = 20
 
 
-def account_of(dataset: Dataset, validation: Samples, held_out: bool) -> str:
+def account_of(dataset: Dataset, validation: Samples | None, held_out: bool) -> str:
     """`held_out` says that `validation` was taken from the training data."""
     account, task = dataset.account, dataset.task
-    shares = [f"{len(dataset.train):,} to train on", f"{len(validation):,} {'held out ' * held_out}to validate on"]
+    shares = [f"{len(dataset.train):,} to train on"]
+    shares += [f"{len(validation):,} {'held out ' * held_out}to validate on"] if validation else []
     shares += [f"{len(dataset.test):,} to test on"] if dataset.test else []
-    parts = [dataset.train, validation] if held_out else [dataset.train]
+    parts = [dataset.train, validation] if held_out and validation else [dataset.train]
     groups = [part.groups for part in parts if part.groups is not None]
     rows = [
         ("Layout", account.layout),
-        ("Classes", _classes(task.labels, [dataset.train, validation]) if task.classifies else ""),
+        ("Classes", _classes(task.labels, [dataset.train, validation]) if task.labels[1:] and validation else ""),
+        ("Normal", quoted(task.labels) * task.detects_anomalies),
         (
             "Targets",
             "" if task.classifies else quoted(task.targets) + f", {task.horizon} rows ahead" * bool(task.horizon),

@@ -23,6 +23,8 @@ class Heard:
     end: float
     label: Optional[str]  # None in silence, for an unknown sound, and below the model's `min_confidence`
     confidence: float  # 0 in silence
+    anomaly: Optional[float] = None  # of this window alone, as in a `Result`
+    unknown: bool = False
 
 
 def listen(
@@ -57,4 +59,4 @@ def listen(
         scores = np.mean(recent, axis=0)
         confidence = float(scores.max())
         named = confidence >= model.min_confidence and (model.label_unknown or not result.unknown)
-        yield Heard(*span, model.labels[scores.argmax()] if named else None, confidence)
+        yield Heard(*span, model.labels[scores.argmax()] if named else None, confidence, result.anomaly, result.unknown)

@@ -15,6 +15,7 @@ from ffruntime.graph.network import ONE_PASS, check_mode
 from ffruntime.inputs.preprocess import check_color
 
 if TYPE_CHECKING:
+    from ffruntime.anomaly.explain import Oddity
     from ffruntime.bundle.store import Update
     from ffruntime.data import Samples
 
@@ -72,6 +73,14 @@ class Model:
     def predict_prepared(self, x: Any) -> list[Result]:
         """For samples that `ffruntime.data` has read, which are RGB whatever the camera's color order."""
         return self._answer_all(x, "rgb")
+
+    def explain(self, sample: Any) -> list["Oddity"]:
+        """For an anomaly model: the channels, bands or place that make most of a raw sample's score."""
+        from ffruntime.anomaly.explain import explain
+
+        if not self.task.detects_anomalies:
+            raise OptionError("Only a model that was trained with --task anomaly says what is odd.")
+        return explain(self.bundle.network, self.preprocessing.sample(sample, self.color))
 
     def finetune(self, frames: Any, labels: Any = None, groups: Any = None, **options: Any) -> "Update":
         """Learn from raw samples, with or without labels, and predict with the result if it is kept.

@@ -58,6 +58,14 @@ def distance(op, parameters, x):
     return torch.cdist(x.flatten(1) * root, op.array(parameters, "means") * root).amin(dim=1, keepdim=True).square()
 
 
+def bands(op, parameters, x):
+    parts = (
+        F.conv2d(x, op.array(parameters, role).transpose(1, 2), stride=(op.stride, 1)) for role in ("cosines", "sines")
+    )
+    power = 1 + op.array(parameters, "gain") * sum(part.square() for part in parts).permute(0, 2, 3, 1)
+    return torch.stack([power.mean(1), power.square().mean(1) / power.mean(1).square()], dim=1).log().flatten(1)
+
+
 def roughness(op, parameters, x):
     windows = x[:, :: op.step].unfold(2, op.lag + 1, 1)
     return (windows[..., [1, -1]] - windows[..., :1]).square().mean(dim=(1, 2)).mT.flatten(1)
@@ -68,6 +76,7 @@ IN_TORCH = {
     "add": lambda op, parameters, a, b: FUNCTIONS[op.activation](a + b),
     "add_label": add_label,
     "affine": lambda op, parameters, x: x * op.array(parameters, "gain") + op.array(parameters, "offset"),
+    "bands": bands,
     "conv": conv,
     "distance": distance,
     "energy": energy,

@@ -45,7 +45,7 @@ def write_library(network: Network, board: Board, name: str, model_id: str) -> d
 
 
 def checked_source(network: Network, board: Board) -> tuple[Source, Footprint]:
-    if network.precision == "float":
+    if network.precision == "float" and network.has_integer_form:
         raise OptionError("The C library computes in int8, and this model is float. Leave out --precision float.")
     return fit(network, board)
 

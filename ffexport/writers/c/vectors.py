@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffruntime.graph.network import INPUT, ONE_PASS, SCORES, Network
+from ffruntime.graph.network import ANOMALY, INPUT, ONE_PASS, SCORES, Network
 from ffruntime.graph.probes import probes
 from ffruntime.graph.reference import execute
 
@@ -15,6 +15,7 @@ class Vector:
     scores: np.ndarray
     tolerance: float
     pcm: np.ndarray | None  # for sound, the clip whose features are `sample`
+    anomaly: float | None  # of an anomaly model, whose one score says nothing
 
 
 def make_vector(network: Network) -> Vector:
@@ -28,6 +29,8 @@ def make_vector(network: Network) -> Vector:
     else:
         sample = probes(network, 1)[0]
     (graph,) = network.segments(ONE_PASS)
-    scores = execute(graph, {INPUT: sample[None]})[SCORES][0]
+    tensors = execute(graph, {INPUT: sample[None]})
+    anomaly = float(tensors[ANOMALY].item()) if network.task.detects_anomalies else None
     # After a float norm an activation may be one step off, and the scores move a little with it.
-    return Vector(sample, scores, 0.02 * float(np.max(network.parameters.get("target.gain", 1.0))), pcm)
+    tolerance = 0.02 * float(np.max(network.parameters.get("target.gain", 1.0)))
+    return Vector(sample, tensors[SCORES][0], tolerance, pcm, anomaly)

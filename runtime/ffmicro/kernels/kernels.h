@@ -123,6 +123,13 @@ typedef struct {
 
 typedef struct {
     ffm_tensor input, output;
+    int32_t bands, length, stride, bursts;
+    const float *cosines, *sines; /* [bands][length] */
+    const float *gain;            /* [channels][bands] */
+} ffm_bands_op;
+
+typedef struct {
+    ffm_tensor input, output;
 } ffm_plain_op;
 
 /* The start of the learned state, in RAM and in a slot. The CRC covers all that follows it, up to `bytes`. */
@@ -159,6 +166,7 @@ void ffm_goodness(const ffm_plain_op *op, const void *input, void *output);
 void ffm_linear(ffm_model *model, const ffm_linear_op *op, const void *input, void *output);
 void ffm_join(const ffm_sum_op *op, const void *const *inputs, void *output);
 void ffm_sum(const ffm_sum_op *op, const void *const *inputs, void *output);
+void ffm_bands(const ffm_bands_op *op, const void *input, void *output);
 void ffm_softmax(const ffm_plain_op *op, const void *input, void *output);
 
 void ffm_roughness(const ffm_roughness_op *op, const void *input, void *output);

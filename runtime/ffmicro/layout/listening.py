@@ -39,7 +39,7 @@ class Listening:
     def of(cls, network: Network, spare_classes: int = 0) -> "Listening | None":
         """None for a model that has nothing to gain from a listener."""
         preprocessing, task = network.preprocessing, network.task
-        classes = task.outputs + spare_classes if len(task.labels) > 1 else 0
+        classes = task.outputs + spare_classes if task.classifies else 0
         if preprocessing.sound and not preprocessing.sound.centred:
             return cls(network, "pcm", classes)
         if preprocessing.kind == "series" and not task.horizon:

@@ -19,6 +19,7 @@ from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.bands import Bands
 from ffruntime.graph.ops.conv import LARGEST_BIAS, Conv
 from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy
@@ -203,6 +204,14 @@ def _roughness(op: Roughness, place: Place) -> Kernel:
 
 
 @kernel_for.register
+def _bands(op: Bands, place: Place) -> Kernel:
+    arrays = {role: op.array(place.graph.parameters, role) for role in ("cosines", "sines", "gain")}
+    bands, length, _, _ = arrays["cosines"].shape
+    sizes = {"bands": bands, "length": length, "stride": op.stride, "bursts": op.bursts}
+    return Kernel("bands", "bands", sizes | arrays)
+
+
+@kernel_for.register
 def _log(op: Log, place: Place) -> Kernel:
     return Kernel("log", "log", {"floor": op.array(place.graph.parameters, "floor").astype(np.float32)})
 
@@ -210,7 +219,10 @@ def _log(op: Log, place: Place) -> Kernel:
 @kernel_for.register
 def _distance(op: Distance, place: Place) -> Kernel:
     means, weights = (op.array(place.graph.parameters, role).astype(np.float32) for role in ("means", "weights"))
-    return Kernel("distance", "distance", {"count": len(means), "means": means, "weights": weights})
+    fields = {"count": len(means), "means": means, "weights": weights}
+    if place.network.task.detects_anomalies:
+        return Kernel("normal_distance", "distance", fields, "model, {op}, {input}, {output}")
+    return Kernel("distance", "distance", fields)
 
 
 @kernel_for.register(Join)

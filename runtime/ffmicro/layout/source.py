@@ -11,6 +11,7 @@ from ffboards.board import Slots
 from ffmicro.layout.forecasting import STREAM, Forecasting
 from ffmicro.layout.learning import Learning
 from ffmicro.layout.listening import Listening
+from ffmicro.layout.monitoring import Monitoring
 from ffmicro.layout.operations import tensor
 from ffmicro.layout.schedule import schedule_mode
 from ffmicro.layout.syntax import Constant, round_up, string, utf8
@@ -29,6 +30,7 @@ class Source:
         self.arena_bytes = {INFERENCE: max(schedule.arena_bytes for schedule in self.schedules.values())}
         self.programs = {_function(mode): schedule for mode, schedule in self.schedules.items()}
         learner = Forecasting if network.task.horizon else Learning if can_learn(network) else None
+        learner = Monitoring if network.task.detects_anomalies else learner
         unit = board.state_unit_bytes or board.program_bytes
         self.learning = learner(network, self.arena_bytes[INFERENCE], unit) if learner and learns else None
         translator = Translator(self.learning.offsets if isinstance(self.learning, Learning) else {})

@@ -72,6 +72,11 @@ def show_label(label: Optional[str], confidence: Optional[float], unknown: bool 
     return f"{missing if label is None else harmless(label)}\t{confidence:.3f}"
 
 
+def show_verdict(normal: str, anomaly: Optional[float]) -> str:
+    """An anomaly model's answer, with its score."""
+    return f"{harmless(normal) if anomaly is not None and anomaly <= 1 else '(anomaly)'}\t{anomaly:.3f}"
+
+
 def show_values(values: Sequence[float]) -> str:
     return " ".join(f"{value:.7g}" for value in values)
 

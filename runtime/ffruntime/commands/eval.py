@@ -30,6 +30,8 @@ def command(bundle: Path, data: tuple[str, ...], depth: Optional[int], as_json: 
     if as_json:
         print_json({key: value for key, value in to_plain(result).items() if value is not None})
         return
+    if result.histogram:
+        print_table(["score", "normal", "anomalies"], [[name, *counts] for name, counts in result.histogram.items()])
     if result.recall and result.confusion:
         rows = zip(result.recall.items(), map(sum, result.confusion))
         print_table(
@@ -40,5 +42,5 @@ def command(bundle: Path, data: tuple[str, ...], depth: Optional[int], as_json: 
         print_table(["target", "RMSE"], [[name, f"{rmse:.5g}"] for name, rmse in result.rmse_by_target.items()])
     cost = f"{result.mode} on {result.engine}, {show(result.mean_macs, COUNTS)} MACs a sample"
     click.echo(f"{result.headline} on {result.samples:,} samples ({cost}).")
-    if result.unknown:
+    if result.unknown and not result.histogram:
         click.echo(f"{result.unknown:.2f}% of them are unknown. The error counts their best class.")

@@ -9,7 +9,17 @@ from typing import Any, Optional
 
 import click
 
-from ffruntime.base.console import Command, harmless, json_option, message_of, print_json, show_label, show_values
+from ffruntime.base.console import (
+    Command,
+    harmless,
+    json_option,
+    message_of,
+    print_json,
+    show_label,
+    show_values,
+    show_verdict,
+)
+from ffruntime.base.records import to_plain
 from ffruntime.commands import (
     bundle_argument,
     depth_option,
@@ -22,7 +32,7 @@ from ffruntime.commands import (
 from ffruntime.data import read_inputs
 from ffruntime.errors import FFError
 from ffruntime.inputs.schema import with_where
-from ffruntime.model import Model, Result
+from ffruntime.model import Model
 
 
 @click.command("predict", cls=Command)
@@ -54,7 +64,7 @@ def command(
     for path in _paths(inputs or ("-",)):
         try:
             for name, sample in read_inputs(Path(path), preprocessing):
-                _print_result(name, model.predict(sample), as_json)
+                _print_result(name, model, sample, as_json)
         except BrokenPipeError:
             raise
         except (FFError, OSError) as error:
@@ -73,7 +83,8 @@ def _paths(inputs: tuple[str, ...]) -> Iterator[str]:
             yield name
 
 
-def _print_result(name: str, result: Result, as_json: bool) -> None:
+def _print_result(name: str, model: Model, sample: Any, as_json: bool) -> None:
+    result = model.predict(sample)
     scores = result.scores.tolist()
     if result.index is None:
         fields: dict[str, Any] = {"value": scores if len(scores) > 1 else scores[0]}
@@ -82,7 +93,12 @@ def _print_result(name: str, result: Result, as_json: bool) -> None:
         fields = {"label": result.label, "index": result.index, "confidence": result.confidence, "scores": scores}
         fields |= {"anomaly": result.anomaly, "unknown": result.unknown}
         text = show_label(result.label, result.confidence, result.unknown)
+    last = f"layer {result.layer}"
+    if model.task.detects_anomalies:
+        oddities = model.explain(sample) if result.unknown else []
+        fields["odd"], last = to_plain(oddities), harmless("; ".join(oddity.what for oddity in oddities))
+        text = show_verdict(model.labels[0], result.anomaly)
     if as_json:
         print_json({"input": name, **fields, "layer": result.layer})
     else:
-        click.echo(f"{harmless(name)}\t{text}\tlayer {result.layer}")
+        click.echo(f"{harmless(name)}\t{text}\t{last}")

@@ -10,7 +10,16 @@ from typing import Any, Optional
 import click
 import numpy as np
 
-from ffruntime.base.console import Command, Quantity, harmless, json_option, print_json, show_label, show_values
+from ffruntime.base.console import (
+    Command,
+    Quantity,
+    harmless,
+    json_option,
+    print_json,
+    show_label,
+    show_values,
+    show_verdict,
+)
 from ffruntime.bundle.manifest import read_manifest
 from ffruntime.commands import (
     bundle_argument,
@@ -139,6 +148,7 @@ def _predictions(model: Model, source: Any, rows: dict[str, Any]) -> Iterable[Li
         elif model.labels:
             fields = {name: getattr(result, name) for name in ("label", "confidence", "anomaly", "unknown")}
             text = show_label(result.label, result.confidence, result.unknown)
+            text = show_verdict(model.labels[0], result.anomaly) if model.task.detects_anomalies else text
         else:
             fields, text = {"value": np.asarray(result.value).tolist()}, show_values(result.scores.tolist())
         yield {"line": line, **fields, "problem": problem}, f"{line}\t{text}"
@@ -147,6 +157,7 @@ def _predictions(model: Model, source: Any, rows: dict[str, Any]) -> Iterable[Li
 def _sounds(model: Model, source: Any, options: dict[str, Any]) -> Iterable[Line]:
     for heard in listen(model, source, **options):
         text = show_label(heard.label, heard.confidence) if heard.confidence else "(silence)"
+        text = show_verdict(model.labels[0], heard.anomaly) if model.task.detects_anomalies else text
         yield asdict(heard), f"{heard.time:.3f}\t{text}"
 
 

@@ -7,7 +7,7 @@ from typing import Union
 
 import numpy as np
 
-from ffruntime.data import arrays, images, media, wav
+from ffruntime.data import arrays, images, machine_sound, media, wav
 from ffruntime.data.layouts import archives, files
 from ffruntime.data.samples import Wanted
 from ffruntime.errors import DataError
@@ -39,7 +39,10 @@ def read_inputs(path: Union[str, Path], preprocessing: Preprocessing) -> Iterato
 
             yield from table_inputs(path, preprocessing, forecasts=not preprocessing.label_column)
     elif preprocessing.sound and suffix not in images.SUFFIXES:
-        yield str(path), wav.read_clip(path, preprocessing.sound)
+        if preprocessing.sound.keeps_loudness:
+            yield from machine_sound.named_clips(path, preprocessing.sound)
+        else:
+            yield str(path), wav.read_clip(path, preprocessing.sound)
     else:
         media.check_suits(path, preprocessing)
         yield str(path), images.read_image(path, preprocessing)

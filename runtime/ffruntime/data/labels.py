@@ -6,6 +6,7 @@ from typing import Any, Optional
 import numpy as np
 
 from ffruntime.base import limits
+from ffruntime.data.normal import NORMAL_ONLY, are_anomalies, normal_task
 from ffruntime.errors import DataError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import name_key, quoted
@@ -26,10 +27,15 @@ def find_task(y: Any, names: tuple[str, ...] = (), kind: Optional[str] = None) -
     return Task(targets=("y",) if outputs == 1 else tuple(f"y{index}" for index in range(outputs)))
 
 
+def find_normal_task(y: Any, names: tuple[str, ...], normal: Optional[str]) -> Task:
+    """For anomaly detection, where `y` may be None."""
+    return normal_task(() if y is None else sorted(_named(_values(y), names)[0], key=natural_order), normal)
+
+
 def classes(names: tuple[str, ...]) -> Task:
     limits.check(len(names), limits.CLASSES, "classes", "If the target is a quantity, pass --task numbers.")
     if len(names) < 2:
-        raise DataError(f"The data has only the class {quoted(names)}. A classifier needs at least two.")
+        raise DataError(f"The data has only the class {quoted(names)}. A classifier needs at least two. {NORMAL_ONLY}")
     return Task(labels=names)
 
 
@@ -39,17 +45,22 @@ def encode(y: Any, task: Task, names: tuple[str, ...] = ()) -> np.ndarray:
         if values.dtype.kind == "U" or values[0].size != task.outputs:
             raise DataError(f"The model predicts {task.outputs} number(s) per sample, and these targets are not that.")
         return values.reshape(len(values), -1).astype(np.float32)
-    found, inverse = _distinct(values.argmax(axis=1) if _is_one_hot(values) else values)
-    if names:
-        if not all(index.isdecimal() and int(index) < len(names) for index in found):
-            raise DataError(f"The labels {quoted(found)} do not all index the class names {quoted(names)}.")
-        found = [names[int(index)] for index in found]
-    return np.array(_indices(found, task.labels), np.intp)[inverse]
+    found, inverse = _named(values, names)
+    indices = are_anomalies(found, task) if task.detects_anomalies else _indices(found, task.labels)
+    return np.array(indices, np.intp)[inverse]
 
 
 def natural_order(name: str) -> list[Any]:
     """A sort key that puts 2 before 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name))]
+
+
+def _named(values: np.ndarray, names: tuple[str, ...]) -> tuple[list[str], np.ndarray]:
+    """The distinct labels, and each sample's index into them."""
+    found, inverse = _distinct(values.argmax(axis=1) if _is_one_hot(values) else values)
+    if names and not all(index.isdecimal() and int(index) < len(names) for index in found):
+        raise DataError(f"The labels {quoted(found)} do not all index the class names {quoted(names)}.")
+    return [names[int(index)] for index in found] if names else found, inverse
 
 
 def _few_whole_numbers(values: np.ndarray) -> bool:

@@ -3,16 +3,18 @@
 import logging
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
-from ffruntime.data import images, wav
+from ffruntime.data import images, machine_sound, wav
 from ffruntime.data.arrays import survey
 from ffruntime.data.disk_array import allocate, release
 from ffruntime.data.progress import shown
 from ffruntime.data.samples import ReadOptions
 from ffruntime.errors import DataError
 from ffruntime.inputs.preprocess import Preprocessing, quoted
+from ffruntime.inputs.sound import LogMel
 
 SUFFIXES = images.SUFFIXES | wav.SUFFIXES
 MOST_UNREADABLE = 0.1
@@ -22,7 +24,7 @@ log = logging.getLogger("ffedge")
 
 def describe_files(paths: list[Path], options: ReadOptions) -> Preprocessing:
     if paths[0].suffix.lower() in wav.SUFFIXES:
-        return wav.describe_files(paths, options)
+        return (machine_sound if options.task == "anomaly" else wav).describe_files(paths, options)
     return images.describe_files(survey(paths), options)
 
 
@@ -37,7 +39,7 @@ def decode_files(paths: list[Path], preprocessing: Preprocessing) -> tuple[np.nd
     frames = images.in_turn(partial(images.read_image, preprocessing=preprocessing), paths)
     for number, path in enumerate(shown(paths, len(paths), "Reading files")):
         try:
-            for sample, whole in wav.read_clips(path, sound) if sound else [(next(frames)(), True)]:
+            for sample, whole in _reader(sound).read_clips(path, sound) if sound else [(next(frames)(), True)]:
                 x[len(sources)] = sample
                 sources.append(number)
                 release(x)
@@ -62,8 +64,12 @@ def check_suits(path: Path, preprocessing: Preprocessing) -> None:
         raise DataError(f"{path} cannot be a sample for this model, which takes {takes}.")
 
 
+def _reader(sound: LogMel) -> ModuleType:
+    return machine_sound if sound.keeps_loudness else wav
+
+
 def _clip_count(path: Path, preprocessing: Preprocessing) -> int:
     try:
-        return wav.clip_count(path, preprocessing.sound) if preprocessing.sound else 1
+        return _reader(sound).clip_count(path, sound) if (sound := preprocessing.sound) else 1
     except DataError:
         return 0  # Decoding reports it.

@@ -33,7 +33,7 @@ log = logging.getLogger("ffedge")
 
 def recorded_dataset(raw: Raw, task: Task, options: ReadOptions) -> Dataset:
     options.refuse("for images", "input_size", "depth")
-    with _as_tables(raw.x) as paths:
+    with as_tables(raw.x) as paths:
         table = read_to_train(paths, options)
         if not options.inputs and (telling := _label_columns(table, labels.encode(raw.y, task))):
             log.warning("Left out %s, which only repeats the label.", quoted(telling))
@@ -58,13 +58,13 @@ def recorded_dataset(raw: Raw, task: Task, options: ReadOptions) -> Dataset:
 
 
 def recorded_samples(raw: Raw, preprocessing: Preprocessing, task: Task) -> Samples:
-    with _as_tables(raw.x) as paths:
+    with as_tables(raw.x) as paths:
         return _samples(read_for_model(paths, preprocessing), raw, preprocessing, task)[0]
 
 
 def recorded_inputs(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
     """An answer for each take, if all are samples. Otherwise the file is a log."""
-    with _as_tables([path]) as paths:
+    with as_tables([path]) as paths:
         if preprocessing.takes == "whole":
             table = read_for_model(paths, preprocessing)
             starts, stops = _takes(table)
@@ -78,7 +78,7 @@ def recorded_inputs(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[
 
 
 @contextmanager
-def _as_tables(paths: Sequence[Path]) -> Iterator[Sequence[Path]]:
+def as_tables(paths: Sequence[Path]) -> Iterator[Sequence[Path]]:
     if paths[0].suffix.lower() != ".json":
         yield paths
         return

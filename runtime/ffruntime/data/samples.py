@@ -7,9 +7,12 @@ from typing import Any, Literal, Optional, Union
 import numpy as np
 
 from ffruntime.data.disk_array import select
+from ffruntime.data.normal import says_normal
 from ffruntime.errors import OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, name_key
+
+TASKS = ("classes", "numbers", "anomaly")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +76,7 @@ class ReadOptions:
     window: Optional[int] = None
     horizon: Optional[int] = None
     inputs: tuple[str, ...] = ()
-    task: Optional[Literal["classes", "numbers"]] = None
+    task: Optional[Literal["classes", "numbers", "anomaly"]] = None
     decimal: Optional[Literal[".", ","]] = None
     clip: Optional[float] = None
     ignore: tuple[str, ...] = ()
@@ -82,6 +85,7 @@ class ReadOptions:
     where: tuple[str, ...] = ()
     depth: Optional[int] = None  # the bits in a camera's pixel. By default, training finds the range
     preferred_size: Optional[tuple[int, int]] = None  # an `input_size` that data without a size may pass over
+    normal: Optional[str] = None  # for the task `anomaly`, the label of the samples to learn from
     spectrogram: bool = False  # whether a sound's bands are rows, for a 2-D network, and not channels
 
     def __post_init__(self) -> None:
@@ -89,9 +93,15 @@ class ReadOptions:
             given = getattr(self, name)
             several = () if given is None else [given] if np.isscalar(given) else given
             object.__setattr__(self, name, tuple(map(str, several)))
-        for name, choices in ("resize", ("crop", "squash")), ("task", ("classes", "numbers")), ("decimal", (".", ",")):
+        for name, choices in ("resize", ("crop", "squash")), ("task", TASKS), ("decimal", (".", ",")):
             if getattr(self, name) not in (None, *choices):
-                raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {choices[0]!r} or {choices[1]!r}.")
+                raise OptionError(f"--{name} cannot be {getattr(self, name)!r}. Use {' or '.join(map(repr, choices))}.")
+        if self.normal is not None:
+            object.__setattr__(self, "normal", str(self.normal))
+            if self.task != "anomaly":
+                raise OptionError("--normal is for anomaly detection. Add --task anomaly, or leave it out.")
+        if self.task == "anomaly":
+            self.refuse("not for --task anomaly", "forecast")
         sizes = {"input-size": self.size and min(self.size), "window": self.window, "horizon": self.horizon}
         for name, size in {**sizes, "clip": self.clip}.items():
             if size is not None and not size > 0:
@@ -121,8 +131,11 @@ class Wanted:
     group: Optional[str] = None  # the column that holds the group, or one group's name
     labels: Optional[tuple[str, ...]] = None  # None if no model exists yet
     numbers: bool = False  # whether the labels are quantities
+    anomalies: bool = False  # whether one label is normal, and any other an anomaly
 
     def knows(self, label: Optional[str]) -> bool:
+        if label is not None and self.anomalies and says_normal(label):
+            return True
         return label is not None and name_key(label) in self._keys
 
     @cached_property

@@ -14,6 +14,7 @@ from ffruntime.bundle.foreign import advice_for
 from ffruntime.data import arrays, labels, media
 from ffruntime.data.layouts import archives
 from ffruntime.data.layouts.files import SUFFIXES, TABLE_SUFFIXES
+from ffruntime.data.normal import NORMAL_ONLY
 from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples, Wanted
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.task import Task
@@ -37,7 +38,8 @@ def load_dataset(source: Source, options: ReadOptions = DEFAULTS) -> Dataset:
     """Read data to train on, and choose the model's input and task from it."""
     kind = "table" if options.forecast or options.window else None
     columns = (options.forecast,) if options.forecast else options.predict
-    found = _find(source, Wanted(kind, columns, options.group, numbers=options.task == "numbers"))
+    anomalies = options.task == "anomaly"
+    found = _find(source, Wanted(kind, columns, options.group, numbers=options.task == "numbers", anomalies=anomalies))
     if not callable(found):
         return _listed_dataset(found, options)
     dataset = _dataset(_training_split(found, source), options)
@@ -58,10 +60,11 @@ def load_samples(source: Source, preprocessing: Preprocessing, task: Task, split
     """Read data for a model that exists. Without a test split it takes the validation split, or else all the data."""
     kind = preprocessing.kind if preprocessing.kind in SUFFIXES else "table"
     columns = (preprocessing.label_column,) if preprocessing.label_column else task.targets
-    found = _find(source, Wanted(kind, columns, labels=task.labels, numbers=not task.classifies))
+    anomalies = task.detects_anomalies
+    found = _find(source, Wanted(kind, columns, labels=task.labels, numbers=not task.classifies, anomalies=anomalies))
     if callable(found):
         return _samples(_chosen_split(found, source, split), preprocessing, task)
-    if found.kind == "table" and not found.layout and (preprocessing.label_column or task.horizon):
+    if found.kind == "table" and not found.layout and (preprocessing.label_column or task.horizon) and not anomalies:
         from ffruntime.data.csv.dataset import table_samples
         from ffruntime.data.layouts.folders import names_known_classes
 
@@ -121,9 +124,11 @@ def _shown(source: Source) -> str:
     return ", ".join(map(str, _names(source)))
 
 
-def _labelled(listing: "Listing") -> Splits:
+def _labelled(listing: "Listing", normal: Optional[str] = None) -> Splits:
     from ffruntime.data.layouts import arrange
 
+    if normal is not None:
+        listing.wanted = replace(listing.wanted, labels=(normal,))
     arrange.find_labels(listing)
     arrange.find_groups(listing)
     return listing.raw
@@ -155,15 +160,16 @@ def _listed_dataset(listing: "Listing", options: ReadOptions) -> Dataset:
 
     if find_named_group(listing):
         options = replace(options, group=None)
-    if listing.kind == "table" and not listing.layout and (listing.wanted.columns or len(listing.entries) == 1):
+    logged = listing.kind == "table" and not listing.layout and (listing.wanted.columns or len(listing.entries) == 1)
+    if logged and not listing.wanted.anomalies:
         return _logged_dataset(listing, options)
-    read = _labelled(listing)
+    read = listing.raw if logged else _labelled(listing, options.normal)
     train = _training_split(read, listing.root)
-    if train.y is None:
+    if train.y is None and not listing.wanted.anomalies:
         fix = "Name their column with --predict" if listing.kind == "table" else "List them in a labels.csv"
         raise DataError(
             f"The files in {listing.root} have no labels. {fix}, give each class a folder, or begin each name with "
-            f"its label, as in cat.1{listing.entries[0].path.suffix}."
+            f"its label, as in cat.1{listing.entries[0].path.suffix}. {NORMAL_ONLY}"
         )
     if options.group and listing.kind != "table" and not listing.column:
         fix = "Give one group's folder, or the word that its files' names begin or end with."
@@ -172,7 +178,7 @@ def _listed_dataset(listing: "Listing", options: ReadOptions) -> Dataset:
         options = replace(options, predict=(), group=None)
     dataset = _dataset(train, options, listing.column)
     held = {split: raw for split in ("validation", "test") if (raw := read(split))}
-    for split in [split for split, raw in held.items() if raw.y is None]:
+    for split in [split for split, raw in held.items() if raw.y is None and not listing.wanted.anomalies]:
         log.warning("Left out the %d file(s) of the %s split, which have no labels.", len(held.pop(split).x), split)
     samples: dict[str, Any] = {split: _samples(raw, dataset.preprocessing, dataset.task) for split, raw in held.items()}
     groups = dataset.account.groups or " and ".join(listing.groups) or "recordings" * bool(dataset.preprocessing.sound)
@@ -204,9 +210,16 @@ def _dataset(train: Raw, options: ReadOptions, target: Optional[str] = None) -> 
     _check_counts(train)
     if not _are_tables(train.x):
         options.refuse("for CSV files", *TABLE_OPTIONS)
-    if train.y is None:
-        raise DataError("The data has no labels. Give each class a folder, or put the labels in `y`.")
-    task = labels.find_task(train.y, train.names, options.task)
+    if options.task == "anomaly":
+        if _are_tables(train.x):
+            from ffruntime.data.csv.monitoring import monitored_dataset
+
+            return monitored_dataset(train, options)
+        task = labels.find_normal_task(train.y, train.names, options.normal)
+    elif train.y is None:
+        raise DataError(f"The data has no labels. Give each class a folder, or put the labels in `y`. {NORMAL_ONLY}")
+    else:
+        task = labels.find_task(train.y, train.names, options.task)
     if target and not task.classifies:
         task = Task(targets=(target,))
     if _are_tables(train.x):
@@ -220,9 +233,10 @@ def _dataset(train: Raw, options: ReadOptions, target: Optional[str] = None) -> 
 def _samples(raw: Raw, preprocessing: Preprocessing, task: Task, color: str = "rgb") -> Samples:
     _check_counts(raw)
     if _are_tables(raw.x):
+        from ffruntime.data.csv.monitoring import monitored_samples
         from ffruntime.data.recordings import recorded_samples
 
-        return recorded_samples(raw, preprocessing, task)
+        return (monitored_samples if task.detects_anomalies else recorded_samples)(raw, preprocessing, task)
     y = None if raw.y is None else labels.encode(raw.y, task, raw.names)
     if not _are_files(raw.x):
         return Samples(arrays.convert(raw.x, preprocessing, color), y, raw.groups)

@@ -55,7 +55,7 @@ def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing
 
 def read_clip(path: Path, sound: LogMel) -> np.ndarray:
     """One file's features. A file that is too long passes only if nothing but silence has to go."""
-    seconds = _seconds(path)
+    seconds = seconds_of(path)
     if seconds <= 4 * sound.seconds:
         waveform = np.concatenate(list(read_blocks(path, sound.rate)))
         clip, whole = _loudest_clip(waveform, sound)
@@ -68,7 +68,7 @@ def read_clip(path: Path, sound: LogMel) -> np.ndarray:
 
 
 def clip_count(path: Path, sound: LogMel) -> int:
-    return max(int(_seconds(path) / sound.seconds), 1)
+    return max(int(seconds_of(path) / sound.seconds), 1)
 
 
 def read_clips(path: Path, sound: LogMel) -> Iterator[tuple[np.ndarray, bool]]:
@@ -216,7 +216,7 @@ def _loudest_clip(waveform: np.ndarray, sound: LogMel) -> tuple[np.ndarray, bool
     return waveform[start : start + sound.clip], bool(outside.max(initial=0) <= SILENCE * moments.max())
 
 
-def _seconds(path: Path) -> float:
+def seconds_of(path: Path) -> float:
     with _opened(path) as file:
         return file.frames / file.samplerate
 

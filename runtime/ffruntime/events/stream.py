@@ -13,6 +13,7 @@ from ffruntime.errors import OptionError
 from ffruntime.events.settings import EventSettings, settings_of, whole_frames
 from ffruntime.events.trigger import Span, Trigger
 from ffruntime.events.windows import FrameWindows, RowWindows, SoundWindows, Window
+from ffruntime.graph.network import ANOMALY
 from ffruntime.model import Model
 
 
@@ -47,7 +48,7 @@ class EventStream:
     def label(self) -> Optional[str]:
         """What is going on now. Unlike a prediction's label, it does not flicker."""
         active = self._trigger.active
-        return self._labels[active.index] if active else None
+        return self._name(active.index) if active else None
 
     def feed(self, data: Any, time: Optional[float] = None) -> list[Event]:
         """Take a block of sound of any length, one row, or one frame. The last two may bring their `time`."""
@@ -98,13 +99,21 @@ class EventStream:
             model.color = "rgb"  # as every prepared sample is
             result = model.predict(sample)
             unknown = result.unknown and not model.label_unknown
-            self._last = sample, model.bundle, None if unknown else self._trigger.votes(result.scores)
+            quiet = not result.unknown if model.task.detects_anomalies else unknown  # its events are its anomalies
+            self._last = (
+                sample,
+                model.bundle,
+                None if quiet else self._trigger.votes(np.nan_to_num(result.scores, nan=1)),
+            )
         return self._last[2]
 
     def _named(self, span: Optional[Span]) -> list[Event]:
         if span is None:
             return []
-        return [Event(self._spans[span.first][0], self._spans[span.last][1], self._labels[span.index], span.confidence)]
+        return [Event(self._spans[span.first][0], self._spans[span.last][1], self._name(span.index), span.confidence)]
+
+    def _name(self, index: int) -> str:
+        return ANOMALY if self.model.task.detects_anomalies else self._labels[index]
 
 
 def _settings(model: Model, rate: Optional[float], hop: Optional[float], smoothing: Optional[int]) -> EventSettings:

@@ -1,7 +1,7 @@
 """A prediction for each row of a CSV file or pipe, from a model of tables or of sensor windows. Nothing is learned."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Optional, TextIO, Union
@@ -15,6 +15,8 @@ from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.schema import LONGEST_BRIDGE, Pace, Schema, with_where
 from ffruntime.model import Model, Result
 
+LONG_WINDOW = 64  # rows. A monitor with a longer one reads a fast signal, and cannot answer for every row
+ANSWERS_PER_WINDOW = 8
 MOST_GROUPS = 1000  # whose windows are kept
 
 Answer = tuple[int, Optional[Result], Optional[str]]  # the line, the prediction if there is one, and any problem
@@ -33,10 +35,19 @@ class Reading(NamedTuple):
 def predict_rows(
     model: Model, source: Union[Path, TextIO], time: Optional[str] = None, where: Sequence[str] = ()
 ) -> Iterator[Answer]:
-    return (
-        (each.line, None if each.sample is None else model.predict(each.sample), each.problem)
-        for each in readings(model.preprocessing, source, time, where)
-    )
+    found = readings(model.preprocessing, source, time, where)
+    if (rows := model.preprocessing.shape[1]) > LONG_WINDOW and model.task.detects_anomalies:
+        found = _thinned(found, rows // ANSWERS_PER_WINDOW)
+    return ((each.line, None if each.sample is None else model.predict(each.sample), each.problem) for each in found)
+
+
+def _thinned(found: Iterator[Reading], hop: int) -> Iterator[Reading]:
+    """Only every `hop`th full window of each group, and the rows that have a problem."""
+    counts: Counter[str] = Counter()
+    for each in found:
+        counts[each.group] = 0 if each.sample is None else counts[each.group] + 1
+        if counts[each.group] % hop == 1 or each.problem:
+            yield each
 
 
 def readings(

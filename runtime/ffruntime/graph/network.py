@@ -132,6 +132,11 @@ class Network:
         return "int8" if self.layers[0].output in self.quantization else "float"
 
     @property
+    def has_integer_form(self) -> bool:
+        """An anomaly model for signals has not: it is float at either precision."""
+        return any(op.integer for op in self.ops)
+
+    @property
     def takes_labels(self) -> bool:
         return any(isinstance(op, AddLabel) for op in self.ops)
 

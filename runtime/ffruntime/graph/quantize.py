@@ -22,6 +22,8 @@ def int8_tensors(layers: Sequence[Layer]) -> list[str]:
 
 def quantize(network: Network, ranges: Ranges, layers: Optional[Sequence[Layer]] = None) -> Network:
     """The network with these layers, which are float, as int8. By default, all of them."""
+    if not network.has_integer_form:
+        return network
     parameters, quantization = dict(network.parameters), dict(network.quantization)
     for layer in network.layers if layers is None else layers:
         makers = {op.output: op for op in layer.ops}

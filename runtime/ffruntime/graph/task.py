@@ -25,6 +25,11 @@ class Task:
         return bool(self.labels)
 
     @property
+    def detects_anomalies(self) -> bool:
+        """Its one label is that of the normal samples."""
+        return len(self.labels) == 1
+
+    @property
     def outputs(self) -> int:
         return len(self.labels) or len(self.targets) * max(self.horizon, 1)
 

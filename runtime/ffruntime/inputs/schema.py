@@ -62,6 +62,7 @@ class Schema:
     codes: tuple[tuple[str, float], ...] = ()  # numbers that do so in one column
     ranges: tuple[tuple[str, float, float], ...] = ()  # each column of numbers, with its lowest and highest reading
     percents: tuple[str, ...] = ()  # the columns whose cells had percent signs
+    watched: bool = False  # whether readings far outside the ranges are what the model is there to find
 
 
 def conditions(where: Sequence[str]) -> tuple[tuple[str, str], ...]:

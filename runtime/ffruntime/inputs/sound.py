@@ -78,10 +78,14 @@ class LogMel:
         return _power_of_two(max(self.window, 512)) if self.centred else self.window
 
     @property
+    def edges(self) -> np.ndarray:
+        """In Hz, evenly spaced in mel. Band b is a triangle from edge b to edge b + 2."""
+        return np.geomspace(700 + LOWEST_HZ, 700 + self.rate / 2, self.bands + 2) - 700
+
+    @property
     def bin_places(self) -> np.ndarray:
-        """Where each bin lies among the bands. Band b is a triangle from b to b + 2, evenly spaced in mel."""
-        edges = np.geomspace(700 + LOWEST_HZ, 700 + self.rate / 2, self.bands + 2) - 700
-        return np.interp(np.fft.rfftfreq(self.points, 1 / self.rate), edges, np.arange(self.bands + 2))
+        """Where each bin lies among the edges."""
+        return np.interp(np.fft.rfftfreq(self.points, 1 / self.rate), self.edges, np.arange(self.bands + 2))
 
     @property
     def power_gain(self) -> float:

@@ -17,6 +17,7 @@ from ffruntime.graph.network import Layer, Network
 from ffruntime.learn.checks.guards import against_input
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.memory import STATS
+from ffruntime.learn.new_normal import update_normal
 from ffruntime.learn.options import Options
 from ffruntime.learn.requantize import in_float
 from ffruntime.learn.samples import FEW_GROUPS, FOLDS, UpdateSamples
@@ -33,6 +34,8 @@ def finetune(
     """Learn from the samples that `read` gives. It is called only once the options and the state folder prove good."""
     with nullcontext() if options.dry_run else locked(state):
         generation, bundle = state.live()
+        if bundle.manifest.task.detects_anomalies:
+            return update_normal(state, bundle, read, options, engine, _blank(generation))
         scope = options.scope(bundle.network)
         scratch = None if options.dry_run else state.root
         context = LearningContext(choose_engine(bundle, engine), bundle, scratch, options.memory_bytes, progress)
@@ -52,6 +55,11 @@ def finetune(
         if outcome.objection or outcome.after is None or options.dry_run:
             return update
         return commit(state, bundle.rewritten(outcome.after.network), replace(update, kept=True))
+
+
+def _blank(generation: int) -> Update:
+    time = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return Update(kept=False, generation=generation, reason="", samples=0, labelled=False, parent=generation, time=time)
 
 
 def _record(outcome: Outcome, samples: UpdateSamples, generation: int) -> Update:

@@ -1,11 +1,12 @@
 """How well, and at what cost, a bundle predicts labelled samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Optional
 
 import numpy as np
 
+from ffruntime.anomaly.figures import Detection
 from ffruntime.data import Samples
 from ffruntime.errors import DataError
 from ffruntime.graph.metrics import confusion_of, error_of
@@ -30,9 +31,15 @@ class Evaluation:
     rmse: Optional[float] = None
     rmse_by_target: Optional[dict[str, float]] = None  # if there are several, since their units may differ
     persistence_rmse: Optional[float] = None  # a forecaster's baseline: repeating the last value
+    auc: Optional[float] = None  # an anomaly model has the fields of a `Detection`
+    false_alarms: Optional[float] = None
+    missed: Optional[float] = None
+    histogram: Optional[dict[str, tuple[int, int]]] = None
 
     @property
     def headline(self) -> str:
+        if self.histogram:
+            return Detection(self.auc, self.false_alarms, self.missed, self.histogram).headline
         baseline = "" if self.persistence_rmse is None else f" (repeating the last value: {self.persistence_rmse:.5g})"
         return f"Error {self.error:.2f}%" if self.rmse is None else f"RMSE {self.rmse:.5g}{baseline}"
 
@@ -42,6 +49,8 @@ def persistence_error(samples: Samples) -> float:
 
 
 def evaluate(model: Model, samples: Samples) -> Evaluation:
+    if samples.y is None and model.task.detects_anomalies:  # as in training, they are normal
+        samples = replace(samples, y=np.zeros(len(samples), int))
     if samples.y is None:
         raise DataError("The data has no labels to compare with. Give labelled data, or use `ffrun predict`.")
     results = model.predict_prepared(samples.x)
@@ -51,6 +60,10 @@ def evaluate(model: Model, samples: Samples) -> Evaluation:
     macs = accumulate(graph.macs for graph in model.bundle.network.segments(model.mode))
     mean_macs = float(stops[layers] @ list(macs) / len(results))
     cost = (len(results), model.mode, model.engine, mean_macs, {str(layer): int(stops[layer]) for layer in layers})
+    unknown = 100 * sum(result.unknown for result in results) / len(results)
+    if model.task.detects_anomalies:
+        found = Detection.of(np.array([result.anomaly for result in results]), samples.y)
+        return Evaluation(*cost, found.error, 100 - found.error, unknown=unknown, **vars(found))
     error = error_of(scores, samples.y)
     if not model.task.classifies:
         y, targets = samples.y, model.task.targets
@@ -62,5 +75,4 @@ def evaluate(model: Model, samples: Samples) -> Evaluation:
         label: 100 * row[i] / sum(row) if sum(row) else None
         for i, (label, row) in enumerate(zip(model.labels, confusion))
     }
-    unknown = 100 * sum(result.unknown for result in results) / len(results)
     return Evaluation(*cost, error, 100 - error, recall, confusion, unknown)

@@ -14,6 +14,7 @@ from ffruntime.graph.ops.activation import FUNCTIONS, Activation
 from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.bands import Bands
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy
@@ -34,7 +35,7 @@ from ffruntime.graph.tape import Tape
 from ffruntime.graph.tensors import Extent
 from torch_ops import in_torch
 
-INPUTS = {"x": (9, 8, 6), "other": (9, 8, 6), "factors": (1, 1, 6), "label": (4,), "flat": (5,)}
+INPUTS = {"x": (9, 8, 6), "other": (9, 8, 6), "factors": (1, 1, 6), "label": (4,), "flat": (5,), "window": (1, 30, 6)}
 X = "y", ("x",)
 CASES = [  # an operation, and the shapes of its parameters
     (Conv(*X, (1, 0, 2, 1), (2, 1), (2, 3)), {"weight": (5, 3, 2, 6), "bias": (5,)}),
@@ -61,6 +62,7 @@ CASES = [  # an operation, and the shapes of its parameters
     (Sum("y", ("x", "other")), {}),
 ]
 WITHOUT_GRADIENTS = [  # a detector's: nothing learns through them
+    (Bands("y", ("window",), 3, True), {"cosines": (2, 8, 1, 1), "sines": (2, 8, 1, 1), "gain": (6, 2)}),
     (Distance(*X), {"means": (4, 432), "weights": (1, 432)}),
     (Log(*X), {"floor": (432,)}),
     (Roughness(*X, lag=3, step=3), {}),
@@ -78,10 +80,11 @@ def test_every_operation_has_a_case():
 @pytest.mark.parametrize(("op", "shapes"), WITHOUT_GRADIENTS, ids=[op.kind for op, _ in WITHOUT_GRADIENTS])
 def test_result_and_shape_are_pytorchs(op, shapes):
     random = np.random.default_rng(0)
-    x, parameters = random.random((2, *INPUTS["x"])), {op.key(role): random.random(shapes[role]) for role in shapes}
+    (name,) = op.inputs
+    x, parameters = random.random((2, *INPUTS[name])), {op.key(role): random.random(shapes[role]) for role in shapes}
     result = op.apply([x], parameters)
-    np.testing.assert_allclose(result, in_torch(op, leaves({"x": x}), leaves(parameters)).detach())
-    assert result.shape[1:] == op.extent(Extent(INPUTS["x"]), parameters).shape
+    np.testing.assert_allclose(result, in_torch(op, leaves({name: x}), leaves(parameters)).detach())
+    assert result.shape[1:] == op.extent(Extent(INPUTS[name]), parameters).shape
 
 
 @pytest.mark.parametrize(("op", "shapes"), CASES, ids=[op.kind for op, _ in CASES])

@@ -39,7 +39,7 @@ def table_dataset(paths: Paths, options: ReadOptions) -> Dataset:
         raise OptionError("--input-size resizes images. For a log, use --window.")
     if not (options.forecast or options.predict):
         with open_sheet(_listed(paths)[0], []) as sheet:
-            fix = "with --predict COLUMN or --forecast COLUMN"
+            fix = "with --predict COLUMN or --forecast COLUMN, or --task anomaly"
             raise OptionError(f"Say what to learn from {sheet.name}, {fix}. Its columns are {quoted(sheet.header)}.")
     window = options.window or (WINDOW if options.forecast else 0)
     table = read_to_train(paths, options, bool(window))
@@ -241,6 +241,10 @@ def _samples(table: Table, preprocessing: Preprocessing, task: Task) -> Samples:
     y, labelled = targets.read_y(table, task)
     if preprocessing.kind == "series":
         return windows.labelled_windows(table, preprocessing.shape[1], y, labelled)
+    return labelled_rows(table, preprocessing, y, labelled)
+
+
+def labelled_rows(table: Table, preprocessing: Preprocessing, y: Optional[np.ndarray], labelled: np.ndarray) -> Samples:
     x, problems = _features(table, preprocessing)
     groups: Optional[np.ndarray] = table.files if table.groups is None and len(table.paths) > 1 else table.groups
     kept = labelled & np.concatenate([~np.isnan(x[part]).any(axis=(1, 2, 3)) for part in chunks(x)])

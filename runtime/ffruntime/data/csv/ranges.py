@@ -72,6 +72,8 @@ class Ranges(dict[str, Range]):
 
     def warn(self) -> None:
         """Once for each column whose readings lie far from those of training."""
+        if self.schema.watched:
+            return
         if strays := [c for c in self.values() if not c.warned and c.rules_out(c.least, c.most)]:
             first, *others = strays
             seen = f"is {first.most:g}" if first.least == first.most else f"runs from {first.least:g} to {first.most:g}"

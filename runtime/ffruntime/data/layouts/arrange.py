@@ -106,6 +106,8 @@ def _leave_out_unlearned(listing: Listing) -> None:
     learned = {name_key(entry.label) for entry in listing.entries if entry.split == "train" and entry.label}
     if listing.wanted.numbers or len(learned) < 2 or (listing.column and not any(map(str.isalpha, "".join(learned)))):
         return
+    if listing.wanted.anomalies:
+        return
     strangers = {
         entry
         for entry in listing.entries

@@ -38,7 +38,9 @@ def read_labels(listing: Listing) -> None:
     wanted, rows = listing.wanted, _deciding_rows(listing.entries)
     readings = _readings(listing)
     labels = next((labels for labels in readings if _are_classes([labels[row] for row in rows], listing.kind)), None)
-    if wanted.labels is not None:
+    if wanted.anomalies:  # names are labels only if one of them says normal
+        labels = next((labels for labels in _readings(listing) if any(map(wanted.knows, labels))), None)
+    elif wanted.labels is not None:
         if known := known_labels(listing):
             log.info("The labels are taken from the file names.")
             labels = known
@@ -73,7 +75,7 @@ def read_groups(listing: Listing) -> None:
     if not all(groups) and not any(_ORIGIN.fullmatch(entry.path.stem) for entry in entries):
         bodies = _without_shared(_bodies(_stems(entries)), entries)
         rests = [_usable(_without(label, body)) for label, body in zip(labels, bodies)]
-        if _cross(rests, labels):
+        if _cross(rests, labels) and not listing.wanted.anomalies:  # one class cannot show that they are people
             groups = rests
             warn_if_reversible(listing, labels, groups)
     enough = all(groups) and len(set(zip(labels, groups))) >= FEWEST_GROUPS * len(set(labels))
