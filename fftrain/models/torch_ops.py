@@ -98,6 +98,7 @@ _TRANSLATIONS: dict[str, Callable[..., Tensor]] = {
     "conv": _conv,
     "energy": _energy,
     "gate": lambda op, weights, x, factors: x * factors,
+    "join": lambda op, weights, *parts: torch.cat([part.flatten(1) for part in parts], dim=1),
     "linear": lambda op, weights, x: F.linear(x.flatten(1), weights["weight"], weights["bias"]),
     "mean": lambda op, weights, x: x.mean(dim=(1, 2), keepdim=True),
     "pool": _pool,

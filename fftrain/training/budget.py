@@ -1,4 +1,4 @@
-"""The largest network that fits limits on flash, RAM and MACs, before any board is named."""
+"""The largest network that fits limits on flash, RAM and MACs, or a board."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -6,13 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
+from ffboards import Board
 from ffmicro.layout.sizes import Footprint
-from ffmicro.layout.untrained import fullest_modes, largest_footprint
+from ffmicro.layout.untrained import ANY_CHIP, fullest_modes, largest_footprint
 from ffruntime.base.units import BYTES, COUNTS, show
 from ffruntime.errors import OptionError
 from ffruntime.graph.detector import with_largest_detector
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import ONE_PASS, Network
+from fftrain.models.frozen import Frozen
 from fftrain.models.spec import LayerSpec, parse_spec
 from fftrain.rules.base import Rule
 from fftrain.settings import Request
@@ -44,32 +46,61 @@ class Needs:
     def max_ram(self) -> int:
         return self._footprint.ram_bytes
 
+    def on(self, board: Board) -> Footprint:
+        return largest_footprint(self._network, self._plans, board)
+
     @cached_property
     def _footprint(self) -> Footprint:
-        return largest_footprint(self._network, self._plans)
+        return self.on(ANY_CHIP)
 
 
 def largest_fitting(model: str, request: Request, build: Callable[[str], Rule]) -> str:
-    """The widest version of `model` within the request's limits. A model that the user chose is only checked."""
-    limits = {name: getattr(request, name) for name in LIMITS if getattr(request, name) is not None}
-    if not limits:
+    """The widest version of `model` within the request's limits. A model that the user chose is only checked.
+
+    A board alone never widens the model: its memory would hold networks that it is far too slow for.
+    """
+    if not is_limited(request):
         return model
-    for candidate in [model] if request.model else _widths(parse_spec(model)):
-        needs = needs_of(build(candidate))
-        broken = next((name for name, limit in limits.items() if getattr(needs, name) > limit), "")
-        if not broken:
+    widest = WIDTH_FACTORS[0] if _limits(request) else 1
+    for candidate in [model] if request.model else _widths(parse_spec(model), widest):
+        if not (need := excess(build(candidate), request)):
             return candidate
-    need, limit = show(getattr(needs, broken), LIMITS[broken]), show(limits[broken], LIMITS[broken])
     which, fix = ("The model", "leave out --model") if request.model else ("The smallest network", "shrink the input")
-    option = "--" + broken.replace("_", "-")
-    raise OptionError(f"{which}, {candidate}, needs {need}: more than {option} {limit}. Raise the limit, or {fix}.")
+    raise OptionError(f"{which}, {candidate}, {need}. Raise the limit, or {fix}.")
 
 
-def needs_of(rule: Rule) -> Needs:
-    return Needs(rule.network(), rule.plans())
+def is_limited(request: Request) -> bool:
+    return bool(_limits(request) or _chip(request))
 
 
-def _widths(layers: tuple[LayerSpec, ...]) -> Iterator[str]:
+def excess(module: Rule | Frozen, request: Request) -> str:
+    """What the network needs beyond the request's limits and board, as the end of a sentence. Empty if it fits."""
+    needs = needs_of(module)
+    for name, limit in _limits(request).items():
+        if (need := getattr(needs, name)) > limit:
+            return f"needs {show(need, LIMITS[name])}: more than --{name.replace('_', '-')} {show(limit, LIMITS[name])}"
+    if (chip := _chip(request)) and not (sizes := needs.on(chip)).fits:
+        memory, need, free = "RAM", sizes.ram_bytes, chip.free_ram_bytes
+        if not sizes.fits_flash:
+            memory, need, free = "flash", sizes.flash_bytes, chip.free_flash_bytes
+        return f"needs {show(need, BYTES)} of {memory}: {chip.name} has {show(free or 0, BYTES)} free"
+    return ""
+
+
+def _limits(request: Request) -> dict[str, float]:
+    return {name: getattr(request, name) for name in LIMITS if getattr(request, name) is not None}
+
+
+def _chip(request: Request) -> Board | None:
+    """A Linux board has room for any network that is chosen here."""
+    return request.board if request.board and request.board.is_microcontroller else None
+
+
+def needs_of(module: Rule | Frozen) -> Needs:
+    return Needs(module.network(), module.plans())
+
+
+def _widths(layers: tuple[LayerSpec, ...], widest: float) -> Iterator[str]:
     """From wide to narrow. Widths are multiples of 8 where they can be, which the engines' kernels like."""
 
     def aligned(width: float) -> int:
@@ -77,6 +108,6 @@ def _widths(layers: tuple[LayerSpec, ...]) -> Iterator[str]:
 
     scaled = (
         [replace(layer, width=layer.width and aligned(layer.width * factor)) for layer in layers]
-        for factor in WIDTH_FACTORS
+        for factor in WIDTH_FACTORS[1.01 * widest > WIDTH_FACTORS]
     )
     return iter(dict.fromkeys(",".join(map(str, candidate)) for candidate in scaled))

@@ -70,7 +70,7 @@ def read_as_before(source: Source, options: ReadOptions, network: Network) -> Da
     window = before.shape[1] if before.kind == "series" and before.columns else None
     fixed = {
         "input-size": (options.size, size),
-        "resize": (None if options.resize == ReadOptions.resize else options.resize, before.resize),
+        "resize": (options.resize, before.resize),
         "clip": (options.clip, None),
         "window": (options.window, window),
         "input": (options.inputs or None, before.columns),

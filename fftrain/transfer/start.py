@@ -10,7 +10,7 @@ from torch import nn
 
 from ffruntime.errors import OptionError
 from fftrain.checkpoint import Checkpoint, read_checkpoint
-from fftrain.models.pretrained import PRETRAINED_PRESETS
+from fftrain.models.pretrained import DEFAULT, PRETRAINED_PRESETS
 from fftrain.models.sequential import spec_of
 from fftrain.trained import Trained
 
@@ -36,6 +36,7 @@ class Pretrained:
 
     name: str
     weights: Path | None = None  # a folder to use in place of the hub
+    layers: int | None = None  # how many a budget leaves room for
 
 
 Start = str | Foreign | Pretrained | Checkpoint | None  # text is a SPEC, or a preset to train from nothing
@@ -50,6 +51,7 @@ def file_of(model: Any) -> Path | None:
 def start_of(
     model: Any, pretrained: bool, mean: PerChannel, deviation: PerChannel, weights: str | Path | None
 ) -> Start:
+    model = DEFAULT if model is None and weights is not None else model
     file, is_preset = file_of(model), isinstance(model, str) and model.lower() in PRETRAINED_PRESETS
     if weights is not None and not is_preset:
         raise OptionError(f"--weights is for --model {' or '.join(PRETRAINED_PRESETS)}. Name one, or leave it out.")
