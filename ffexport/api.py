@@ -84,6 +84,8 @@ def export(
             files |= write_library(network, board, name, model_id)
     else:
         files |= runtime_files(network, board)
+    if notice := checkpoint.summary.settings.notice:
+        files["NOTICE"] = notice.encode()
     profile = with_errors(profile_network(network, [board], title), checkpoint.summary, evaluations.get(precision))
     _heed_load(network, board, profile.targets[board.name].load)
     with staged(folder) as draft:

@@ -15,13 +15,13 @@ from ffruntime.data import Dataset, ReadOptions, Samples
 from ffruntime.data.split import warn_of_leaks
 from ffruntime.errors import DataError, OptionError
 from fftrain.checkpoint import Checkpoint
-from fftrain.models.pretrained import SIDE
 from fftrain.settings import Request
 from fftrain.trained import Trained
 from fftrain.training.account import account_of
 from fftrain.training.events import with_events
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
+from fftrain.transfer.photos import read_for_preset
 from fftrain.transfer.reading import Source, read_as_before, read_as_declared
 from fftrain.transfer.start import Foreign, PerChannel, Pretrained, Start, frozen_of, start_of
 
@@ -79,9 +79,8 @@ def fit(
     if output:
         check_output(output)
     earlier = start if isinstance(start, Checkpoint) else None
-    frozen = frozen_of(start)
-    if frozen:  # importing needs ONNX, which would add half a second to every other run
-        from fftrain.transfer.fitting import fit_pretrained, refuse_training_options
+    if frozen_of(start):  # importing needs ONNX, which would add half a second to every other run
+        from fftrain.transfer.fitting import refuse_training_options
 
         refuse_training_options(request, resume)
     data, validation = (part.dataset if isinstance(part, DataLoader) else part for part in (data, validation))
@@ -92,9 +91,14 @@ def fit(
             raise OptionError(f"--{'resume' if resume else 'background'} is not for --task anomaly. Leave it out.")
         sources = Source(data, y), None if validation is None else _source_of(validation)
         return train_on_normal(sources, reading, request, start, device, output, report and Path(report))
-    dataset = with_events(_read(Source(data, y), reading, start), background, earlier)
-    dataset, held = _with_validation(dataset, validation, request.seed)
-    if frozen:
+    if start is None or isinstance(start, Pretrained):
+        dataset, start = read_for_preset(Source(data, y), reading, start, request, resume, device)
+    else:
+        dataset = _read(Source(data, y), reading, start)
+    dataset, held = _with_validation(with_events(dataset, background, earlier), validation, request.seed)
+    if frozen := frozen_of(start):
+        from fftrain.transfer.fitting import fit_pretrained
+
         with claim_hardware(device) as hardware:
             checkpoint = None if hardware.rank else fit_pretrained(frozen, dataset, held, request, hardware.device)
         if checkpoint and output:
@@ -112,8 +116,6 @@ def fit(
 
 
 def _read(source: Source, reading: ReadOptions, start: Start) -> Dataset:
-    if isinstance(start, Pretrained):
-        return source.dataset(replace(reading, preferred_size=(SIDE, SIDE)))
     if isinstance(start, Foreign):
         from fftrain.models.importing import declared_shape
 

@@ -58,12 +58,13 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option(
     "--rule-option", "rule_options", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="A rule's setting."
 )
+@click.option("--target", metavar="BOARD", help="Pick the best network that fits a board, such as nano33ble.")
 @click.option("--max-flash", type=Quantity(BYTES), metavar="SIZE", help="Pick the largest network within, say, 128KB.")
 @click.option("--max-ram", type=Quantity(BYTES), metavar="SIZE", help="The same, for RAM in inference.")
 @click.option("--max-macs", type=Quantity(COUNTS), metavar="COUNT", help="The same, for MACs, such as 5M.")
 @click.option("--validation", metavar="DATA", help="Validate on this, not on a share of DATA.")
 @click.option("--input-size", metavar="SIDE|HxW", callback=_size, help="The size that images are brought to.")
-@click.option("--resize", type=click.Choice(["crop", "squash"]), default="crop", help="How to meet the aspect ratio.")
+@click.option("--resize", type=click.Choice(["crop", "squash"]), help="How to meet the aspect ratio.")
 @click.option("--depth", type=int, metavar="BITS", help="The bits in a pixel. By default, the range is found.")
 @click.option("--clip", type=float, metavar="SECONDS", help="The length of a sound clip.")
 @click.option(
@@ -107,13 +108,13 @@ def main(data: tuple[str, ...], no_augment: bool, as_json: bool, **options: Any)
     if as_json:
         print_json(_figures(trained.checkpoint))
         return
-    summary, output = trained.summary, options["output"]
+    summary, output, target = trained.summary, options["output"], options["target"] or "rpi"
     if summary.detections:
         print_table(["", *COLUMNS], [[split, *found.cells] for split, found in summary.detections.items()])
     else:
         _print_errors(trained.checkpoint)
     click.echo(harmless(f"Wrote {output}: {summary.parameters:,} parameters, {summary.macs:,} MACs."))
-    click.echo(harmless(f"Next: ffexport --target rpi {output}, or see which boards it fits: ffprofile {output}"))
+    click.echo(harmless(f"Next: ffexport --target {target} {output}, or see which boards it fits: ffprofile {output}"))
 
 
 def _figures(checkpoint: "Checkpoint") -> dict[str, Any]:

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 from typing import Literal
 
+from ffboards import Board, BoardError, load_board
 from ffruntime.errors import OptionError
 
 Value = bool | int | float | str
 
 PRETRAINED = "pretrained"  # stands where the rule does, for a network that was trained elsewhere
+BY_GRADIENTS = ("rule", "chunk", "epochs", "lr", "batch_size", "optimizer", "rule_options", "recipe")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Request:
     max_flash: float | None = None  # bytes
     max_ram: float | None = None
     max_macs: float | None = None
+    target: str | None = None  # a board's name, or its file
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "vectors", (self.vectors,) if isinstance(self.vectors, str) else tuple(self.vectors))
@@ -43,6 +47,19 @@ class Request:
                 raise OptionError(f"--{option} must be a whole number, {least} or more, not {value!r}.")
         if self.lr is not None and not (isinstance(self.lr, float | int) and 0 < self.lr < math.inf):
             raise OptionError(f"--lr must be a number above 0, not {self.lr!r}.")
+        self.board  # noqa: B018 (an unknown one is refused before the data is read)
+
+    @cached_property
+    def board(self) -> Board | None:
+        try:
+            return None if self.target is None else load_board(str(self.target))
+        except BoardError as error:
+            raise OptionError(str(error)) from None
+
+    def training_options(self, resume: bool) -> list[str]:
+        """Those that were given, and that only training by gradients has a use for."""
+        given = [name for name in BY_GRADIENTS if getattr(self, name) != getattr(Request(), name)] + ["resume"] * resume
+        return ["--" + name.replace("_", "-").replace("options", "option") for name in given]
 
 
 @dataclass(frozen=True)
@@ -67,6 +84,8 @@ class Settings:
     room: bool = False  # whether sounds are heard with noise and echo
     mean: tuple[float, ...] = ()  # of the input that a pretrained network was trained on
     deviation: tuple[float, ...] = ()
+    views: tuple[str, ...] = ()  # the varied copies that a pretrained network's readouts learned from
+    notice: str = ""  # what the licence of its weights asks to be passed on with them
 
     @classmethod
     def of_pretrained(cls, name: str, seed: int, mean: tuple[float, ...], deviation: tuple[float, ...]) -> "Settings":

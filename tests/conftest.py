@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import shutil
 
 import numpy as np
@@ -14,6 +15,7 @@ import fftrain
 from ffruntime.data import load_dataset
 
 torch.set_num_threads(1)
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.devnull)  # no test may come to rely on downloaded weights
 
 MODELS = {
     "energy": {"model": "16,24p,32"},

@@ -22,7 +22,7 @@ from fftrain.training.defaults import spread
 from fftrain.training.scoring import outputs_of, prepared_batches
 
 MAP_SIDE = 8
-PRETRAINED_ONLY = ("mean", "deviation", "own_classifier")
+PRETRAINED_ONLY = ("mean", "deviation", "views", "own_classifier")
 
 
 def write_report(path: Path, trained: Trained, train: Samples, validation: Samples, test: Samples | None) -> None:
@@ -90,14 +90,14 @@ def _settings(summary: Summary) -> Section:
     if summary.settings.is_pretrained:
         names = ["model", "seed", *PRETRAINED_ONLY]
     else:
-        names = [name for name in settings if name not in PRETRAINED_ONLY]
+        names = [name for name in settings if name not in (*PRETRAINED_ONLY, "notice")]
     rows = [[name, str(settings[name])] for name in names]
     return Section("Settings", [Table(["Setting", "Value"], rows, text_columns=2)], folded=True)
 
 
 def _classes(trained: Trained, validation: Samples, test: Samples | None) -> list[Section]:
     network, y = trained.checkpoint.network, np.asarray(validation.y)
-    outputs = outputs_of(trained.module, validation.x)
+    outputs = trained.checkpoint.held_out or outputs_of(trained.module, validation.x)
 
     splits = [Judged("Validation", validation, answer_in_mode(network, ONE_PASS, outputs))]
     if test and test.y is not None:

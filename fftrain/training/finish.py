@@ -126,13 +126,19 @@ def with_int8_check(checkpoint: Checkpoint, validation: Samples, in_float: Outpu
     rows = spread_rows(validation, max(int(CHECK_MACS / checkpoint.summary.macs), FEWEST_CHECKED))
     x, y = validation.x[rows], np.asarray(int8.task.aims(validation).y)[rows]
     answers = answer_in_mode(int8, ONE_PASS, in_float)[rows], one_pass_answers(int8, x)
+    return with_int8_loss(checkpoint, *answers, y)
+
+
+def with_int8_loss(checkpoint: Checkpoint, in_float: np.ndarray, as_int8: np.ndarray, y: np.ndarray) -> Checkpoint:
+    """From the one-pass answers to the same samples."""
+    network, answers = checkpoint.network, (in_float, as_int8)
     before, after = (error_of(answer, y) for answer in answers)
-    point = 1.0 if int8.task.classifies else float(np.sqrt(np.mean(int8.parameters["target.gain"] ** 2))) / 100
-    if int8.task.from_last:  # the gain is that of the changes, and a point is a share of the values' deviation
-        point = float(1 / int8.ops[0].array(int8.parameters, "gain")[0]) / 100
+    point = 1.0 if network.task.classifies else float(np.sqrt(np.mean(network.parameters["target.gain"] ** 2))) / 100
+    if network.task.from_last:  # the gain is that of the changes, and a point is a share of the values' deviation
+        point = float(1 / network.ops[0].array(network.parameters, "gain")[0]) / 100
     is_clear = is_clearly_lower(*(sample_losses(answer, y) for answer in answers))
-    check = Int8Check(len(rows), before, after, (after - before) / point, is_clear)
-    if warning := check.warning(int8.task.classifies):
+    check = Int8Check(len(y), before, after, (after - before) / point, is_clear)
+    if warning := check.warning(network.task.classifies):
         log.warning(warning)
     return replace(checkpoint, summary=replace(checkpoint.summary, int8=check))
 

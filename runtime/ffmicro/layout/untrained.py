@@ -1,4 +1,4 @@
-"""The most that a network can take on a microcontroller, before it is trained and before any board is named."""
+"""The most that a network can take on a microcontroller, before it is trained."""
 
 import sys
 from collections.abc import Mapping
@@ -31,15 +31,15 @@ ANY_CHIP = Board(
 PACKING_ALLOWANCE = 1.2  # fewer exits need fewer tensors, but those may happen to pack less tightly into the arena
 
 
-def largest_footprint(network: Network, plans: Mapping[str, Plan]) -> Footprint:
-    """For a float network, whichever exits training chooses from `plans`, on a board whose flash has 4 KB sectors."""
+def largest_footprint(network: Network, plans: Mapping[str, Plan], board: Board) -> Footprint:
+    """For a float network, whichever exits training chooses from `plans`."""
     events = replace(settings_of(network.preprocessing, network.task), smoothing=MOST_SMOOTHING)
     network = replace(network, modes=fullest_modes(network, plans), task=replace(network.task, events=events))
     # Only the statistics' shapes count, and one blank sample gives those.
     x, y = np.zeros((1, *network.preprocessing.shape), network.preprocessing.dtype), np.zeros((1, network.task.outputs))
     ranges, statistics = calibrate(network, x)
     network = replace(network, statistics=statistics | (rehearse(network, x, y) if network.task.horizon else {}))
-    source, sizes = fit(quantize(network, dict.fromkeys(ranges, (-1.0, 1.0))), ANY_CHIP)
+    source, sizes = fit(quantize(network, dict.fromkeys(ranges, (-1.0, 1.0))), board)
     arena = max(sizes.arena_bytes, *map(_peak_with_all_rows, source.schedules.values()))
     return replace(sizes, arena_bytes=round(arena * PACKING_ALLOWANCE))
 

@@ -37,8 +37,10 @@ def describe_images(frames: Iterable[np.ndarray], options: ReadOptions) -> Prepr
     height, width = options.size or options.preferred_size or (height, width)
     channels = 3 if any(shape[2] > 1 for shape in shapes) else 1
     found = None if options.depth else pixels.find_range(thinned)
-    shape = height, width, channels
-    described = Preprocessing("image", shape, "uint8", options.resize, pixel_range=found, most_taps=QUICK_TAPS)
+    shape, resize = (height, width, channels), options.resize or "crop"
+    described = Preprocessing("image", shape, "uint8", resize, pixel_range=found, most_taps=QUICK_TAPS)
+    if options.framing:
+        described = options.framing(described, tuple(np.median([each[:2] for each in shapes], axis=0)))
     return described.at_depth(options.depth)
 
 

@@ -1,5 +1,6 @@
 """What the readers take and give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Optional, Union
@@ -70,7 +71,7 @@ class ReadOptions:
     """
 
     input_size: Union[int, tuple[int, int], None] = None
-    resize: Literal["crop", "squash"] = "crop"
+    resize: Optional[Literal["crop", "squash"]] = None
     predict: tuple[str, ...] = ()
     forecast: Optional[str] = None
     window: Optional[int] = None
@@ -86,6 +87,8 @@ class ReadOptions:
     depth: Optional[int] = None  # the bits in a camera's pixel. By default, training finds the range
     preferred_size: Optional[tuple[int, int]] = None  # an `input_size` that data without a size may pass over
     normal: Optional[str] = None  # for the task `anomaly`, the label of the samples to learn from
+    # Has the last word on how images are taken in. It is given the default way, and their usual height and width.
+    framing: Optional[Callable[[Preprocessing, tuple[float, float]], Preprocessing]] = None
     spectrogram: bool = False  # whether a sound's bands are rows, for a 2-D network, and not channels
 
     def __post_init__(self) -> None:
