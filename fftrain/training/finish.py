@@ -70,6 +70,7 @@ def finish(trainer: Trainer, choice: Choice, test: Samples | None, on_all: Train
         checkpoint,
         summary=replace(checkpoint.summary, history=tuple(trainer.history), persistence_errors=persistence),
         state={name: tensor.cpu().contiguous() for name, tensor in rule.state_dict().items()},
+        held_out=dict(choice.outputs) if on_all else {},
     )
 
 
