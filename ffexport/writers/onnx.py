@@ -22,6 +22,7 @@ from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.add_label import AddLabel
 from ffruntime.graph.ops.affine import Affine
+from ffruntime.graph.ops.bands import Bands
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.distance import Distance
 from ffruntime.graph.ops.energy import Energy, grid_matrix
@@ -73,7 +74,8 @@ class _Writer:
         geometry |= {"group": op.groups} if op.groups > 1 else {}
         kernel, bias = self.constant(f"{op.output}.weight", "onnx"), self.constant(f"{op.output}.bias")
         if integer:
-            kernel_scale = self.constant(f"{op.output}.weight_scale"), self.literal(np.uint8(128))
+            zero = self.literal(np.uint8(128), op.key("weight_zero_point"))  # ffruntime's engine looks for this name
+            kernel_scale = self.constant(f"{op.output}.weight_scale"), zero
             y = self.emit(
                 "QLinearConv", x, *self.scale(source), kernel, *kernel_scale, *self.scale(op.output), bias, **geometry
             )
@@ -186,6 +188,20 @@ class _Writer:
         self.store(op, self.emit("Concat", *means, axis=1))
 
     @translate.register
+    def _(self, op: Bands) -> None:
+        def squared(role: str) -> str:  # ONNX reads the window as one channel of time by columns
+            y = self.emit("Conv", self.real(op.inputs[0]), self.constant(op.key(role), "onnx"), strides=(op.stride, 1))
+            return self.emit("Mul", y, y)
+
+        energy = self.emit("Transpose", self.emit("Add", squared("cosines"), squared("sines")), perm=CHANNELS_LAST)
+        power = self.emit("Add", self.emit("Mul", energy, self.constant(op.key("gain"))), self.literal(np.float32(1)))
+        y = self.emit("ReduceMean", power, axes=[1])
+        if op.bursts:
+            shares = self.emit("Div", power, y)
+            y = self.emit("Concat", y, self.emit("ReduceMean", self.emit("Mul", shares, shares), axes=[1]), axis=1)
+        self.store(op, self.emit("Flatten", self.emit("Log", y)))
+
+    @translate.register
     def _(self, op: Log) -> None:
         x = self.emit("Flatten", self.real(op.inputs[0]))
         self.store(op, self.emit("Log", self.emit("Add", x, self.constant(op.key("floor")))))
@@ -253,8 +269,8 @@ class _Writer:
         assert self.nodes[-1].output[0] == latest
         self.nodes[-1].output[0] = name
 
-    def literal(self, array: Any) -> str:
-        name = self.unused(f"literal{len(self.initializers)}")
+    def literal(self, array: Any, name: str = "") -> str:
+        name = self.unused(name or f"literal{len(self.initializers)}")
         self.initializers[name] = numpy_helper.from_array(np.asarray(array), name)
         return name
 

@@ -16,6 +16,7 @@ from ffruntime.graph.ops import Inputs, Operation
 from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.energy import Energy, grid_matrix
+from ffruntime.graph.ops.normalize import EPSILON
 from ffruntime.graph.ops.pool import Pool
 from ffruntime.graph.tensors import Arrays, Quantization
 from ffruntime.graph.windows import Padding
@@ -98,7 +99,9 @@ _TRANSLATIONS: dict[str, Callable[..., Tensor]] = {
     "conv": _conv,
     "energy": _energy,
     "gate": lambda op, weights, x, factors: x * factors,
+    "join": lambda op, weights, *parts: torch.cat([part.flatten(1) for part in parts], dim=1),
     "linear": lambda op, weights, x: F.linear(x.flatten(1), weights["weight"], weights["bias"]),
     "mean": lambda op, weights, x: x.mean(dim=(1, 2), keepdim=True),
+    "normalize": lambda op, weights, x: x / (x.square().mean(dim=(1, 2, 3), keepdim=True) + EPSILON).sqrt(),
     "pool": _pool,
 }
