@@ -27,8 +27,9 @@ from ffruntime.graph.tensors import Arrays, Tensors
 DEEP = 8  # layers
 SHORTEST_ROW = 8  # of a sample that has a roughness
 ROUGH_ROWS = 16  # it is read from at least this many
-FEWEST_PLACES = 16  # of a map whose means are seldom zero, so that they have useful logarithms
+FEWEST_PLACES = 16
 FEWEST_MACS = 10_000_000  # an engine runs a smaller network so fast that a second view would cost it over 5%
+SOUND_MARGIN = 2.0  # on the threshold: the noise around a device is more varied than any that training makes up
 WHITENED_SHARE, ALWAYS_WHITENED = 0.1, 16  # a covariance may add this share to the weights' bytes, or be this wide
 
 
@@ -93,17 +94,23 @@ def _pools(network: Network, numbers: Sequence[int]) -> Iterator[tuple[Operation
     if width < SHORTEST_ROW and not is_image:  # a table's columns say more than any layer that is made from them
         yield Mean("detector.columns", (INPUT,)), False
         return
-    unlabelled = [op.inputs[0] for op in network.ops if isinstance(op, AddLabel)]
-    maps = unlabelled or [network.layers[number - 1].output for number in numbers]
-    rectified = {op.output for op in network.ops if op.bounds[0] >= 0}
-    logged = [name in rectified and math.prod(network.extents[name].shape[:2]) >= FEWEST_PLACES for name in maps]
-    # In a blank picture some channels fall silent, which their logarithms show as well.
-    spared = is_image and all(logged) and network.graph([network.layers[-1].output]).macs < FEWEST_MACS
-    if width >= SHORTEST_ROW and not spared:
+    if is_image and network.graph([network.layers[-1].output]).macs < FEWEST_MACS and len(numbers) == 1:
+        first = network.layers[0].output  # its channels find edges, so their logarithms tell roughness too
+        if _has_logarithms(network, first) and not network.takes_labels:
+            yield Mean("detector.means", (first,)), True
+            return
+    if width >= SHORTEST_ROW:
         step = max(step for step in range(1, max(height // ROUGH_ROWS, 1) + 1) if height % step == 0)
         yield Roughness("detector.roughness", (INPUT,), width // 4, step), True
-    for index, (name, is_logged) in enumerate(zip(maps, logged), 1):
-        yield Mean(f"detector.means{index}", (name,)), is_logged
+    unlabelled = [op.inputs[0] for op in network.ops if isinstance(op, AddLabel)]
+    for index, name in enumerate(unlabelled or [network.layers[number - 1].output for number in numbers], 1):
+        yield Mean(f"detector.means{index}", (name,)), _has_logarithms(network, name)
+
+
+def _has_logarithms(network: Network, tensor: str) -> bool:
+    """Whether its channels' means are never negative, and seldom zero."""
+    is_rectified = any(op.output == tensor and op.bounds[0] >= 0 for op in network.ops)
+    return is_rectified and math.prod(network.extents[tensor].shape[:2]) >= FEWEST_PLACES
 
 
 def views_of(network: Network) -> list[View]:
@@ -139,9 +146,10 @@ def fit_detector(network: Network, pooled: Arrays, y: np.ndarray, groups: Option
             centres = gaussians.whitened(centres - centres.mean(axis=0))
         means.append(centres)
         weights.append(share * (np.ones_like(gaussians.scale) if whitening else gaussians.scale**2))
-    distance = network.detector[-1]
+    distance, margin = network.detector[-1], SOUND_MARGIN if network.preprocessing.sound else 1.0
+    limit = margin * max(threshold(total.min(axis=1), groups), 1)
     parameters[distance.key("means")] = np.concatenate(means, axis=1)
-    parameters[distance.key("weights")] = np.concatenate(weights)[None] / max(threshold(total.min(axis=1), groups), 1)
+    parameters[distance.key("weights")] = np.concatenate(weights)[None] / limit
     return {name: np.ascontiguousarray(array, np.float32) for name, array in parameters.items()}
 
 
