@@ -8,7 +8,7 @@ import numpy as np
 from ffruntime.bundle.files import MODEL, Bundle
 from ffruntime.engines import native, open_session, usable_engines
 from ffruntime.errors import FFError
-from ffruntime.graph.network import INPUT, LABEL, Graph, Network
+from ffruntime.graph.network import ANOMALY, INPUT, LABEL, Graph, Network
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.softmax import Softmax
@@ -75,4 +75,6 @@ def _gap(graph: Graph, name: str, expected: Sequence[Arrays], actual: Sequence[A
         least = float(np.abs(maker.array(graph.parameters, "gain")).mean())
     elif isinstance(maker, Softmax):  # it magnifies rounding where two classes are close
         least = 2 * size
+    elif name == ANOMALY:  # what matters is its distance from the threshold, 1
+        least = 1.0
     return float(np.abs(wanted - got).mean() / (size + least))

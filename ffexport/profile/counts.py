@@ -35,8 +35,8 @@ def layer_shapes(network: Network) -> tuple[LayerShape, ...]:
 def one_pass_layers(network: Network) -> tuple[Graph, list[list[Operation]]]:
     """The one-pass graph, and its operations layer by layer. It leaves out the readouts that it does not sum."""
     (graph,) = network.segments(ONE_PASS)
-    names = [{op.output for op in layer.ops} for layer in network.layers]
-    return graph, [[op for op in graph.ops if op.output in own] for own in names]
+    numbers = range(1, len(network.layers) + 1)
+    return graph, [[op for op in graph.ops if network.layer_numbers.get(op.output) == number] for number in numbers]
 
 
 def weight_bytes(ops: Iterable[Operation], graph: Graph) -> int:

@@ -100,7 +100,7 @@ def test_two_models_and_an_arduino_sketch_link_into_one_cpp_program(tmp_path):
     run("g++", "-std=c++11", "-Wall", "-Wextra", "-Werror", "-Ia/src", "-Ib/src", "main.cpp", *objects, cwd=tmp_path)
     assert b"matches Python" in run(tmp_path / "a.out")
     outside = set(re.findall(r" U (?!ff_|_)(\w+)", run("nm", *objects).decode()))
-    assert outside <= {"expf", "sqrtf", "memcpy", "memset"}
+    assert outside <= {"expf", "logf", "sqrtf", "memcpy", "memset"}
 
 
 def test_the_library_has_no_variables_of_its_own(tmp_path):

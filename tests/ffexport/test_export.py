@@ -131,7 +131,7 @@ def test_a_microcontrollers_export_writes_only_the_file_that_it_keeps(cli, model
     graphs, write = [], linux.write_tflite
     monkeypatch.setattr(linux, "write_tflite", lambda graph, micro: graphs.append(graph) or write(graph, micro))
     assert cli.json(main, "--target", "pico", model)["checked"] == ["litert", "numpy"]
-    assert [graph.outputs for graph in graphs] == [("scores",)] and Path("bundle/model.tflite").is_file()
+    assert [graph.outputs[:2] for graph in graphs] == [("scores", "anomaly")] and Path("bundle/model.tflite").is_file()
     assert "int8 only" in cli.error(main, "--target", "pico", model, "--format", "tflite", "--precision", "float")
 
 

@@ -71,8 +71,9 @@ def test_layers_are_counted_exactly(model):
     result = profiling.profile(model, "rpi")
     convolutions = [64 * 9 * 16, 64 * 9 * 16 * 32, 16 * 9 * 32 * 64]
     readouts = [4 * width * 10 for width in (16, 32, 64)]
-    for layer, convolution, readout in zip(result.layers, convolutions, readouts, strict=True):
-        assert layer.macs in (convolution, convolution + readout)
+    detector = [16 * 16 + 10 * 16, 0, 0]
+    for layer, convolution, readout, extra in zip(result.layers, convolutions, readouts, detector, strict=True):
+        assert layer.macs - extra in (convolution, convolution + readout)
     assert [layer.activation_bytes for layer in result.layers] == [64 * 16, 16 * 32, 16 * 64]
     assert result.targets["rpi"].layers[1].ram_bytes >= 64 * 16 + 64 * 32 + 16 * 32
     assert result.macs == result.modes["one-pass"].mean_macs == fftrain.load(model).summary.macs
