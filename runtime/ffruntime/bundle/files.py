@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Optional
+from typing import TYPE_CHECKING, Optional
 
 import numpy as np
 
@@ -15,8 +15,13 @@ from ffruntime.errors import BundleError
 from ffruntime.graph import version1
 from ffruntime.graph.network import ONE_PASS, Graph, Network
 from ffruntime.graph.stored import Index, stored_arrays, with_arrays
+from ffruntime.graph.task import Task
+
+if TYPE_CHECKING:
+    from ffruntime.graph.taught import Taught
 
 MODEL = "model"  # the stem of the one-pass graph's files
+FEATURES = "segments/features"  # and of the one that runs in its place once classes have been taught
 WEIGHTS = "weights.npz"
 
 
@@ -30,7 +35,10 @@ def segment_stem(mode: str, index: int) -> str:
 
 def graphs_of(network: Network) -> dict[str, Graph]:
     """Every graph that a bundle holds, by its file's name less the suffix."""
+    from ffruntime.graph.taught import teaching_graph, teaching_tensors  # here, to spare the start-up of most programs
+
     graphs = {segment_stem(mode, i): graph for mode in network.modes for i, graph in enumerate(network.segments(mode))}
+    graphs |= {FEATURES: teaching_graph(network)} if teaching_tensors(network) else {}
     return graphs | {layer_stem(n): network.layer_graph(n) for n in range(1, len(network.layers) + 1)}
 
 
@@ -86,6 +94,20 @@ class Bundle:
             manifest.preprocessing, manifest.task, manifest.layers, manifest.modes, {}, detector=manifest.detector
         )
         return with_arrays(network, arrays, manifest.index or version1.index_of(arrays))
+
+    @cached_property
+    def taught(self) -> Optional["Taught"]:
+        if not (self.manifest.index and self.manifest.index.learned):
+            return None
+        from ffruntime.graph.taught import Taught
+
+        return Taught.of(self.network)
+
+    @property
+    def task(self) -> Task:
+        """With the taught classes after the trained ones. The manifest's has only those that the engine files give."""
+        trained = self.manifest.task
+        return replace(trained, labels=trained.labels + self.taught.labels) if self.taught else trained
 
     @cached_property
     def graphs(self) -> dict[str, Graph]:

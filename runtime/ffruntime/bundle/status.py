@@ -23,6 +23,7 @@ class Status:
     generation: int  # the live one; 0 is the export
     folder: str
     files: tuple[str, ...]  # the live files, for stock tools
+    taught: tuple[str, ...]  # the classes that those files lack
     generations: tuple[Generation, ...]  # oldest first, without the export
     stream: Optional[str]  # the file with what a forecaster has learned
     set_aside: tuple[str, ...]  # folders of what was learned from other exports
@@ -42,6 +43,7 @@ def status_of(state: State) -> Status:
         live,
         str(bundle.folder),
         tuple(str(bundle.folder / name) for name in bundle.manifest.files),
+        bundle.taught.labels if bundle.taught else (),
         tuple(generations),
         str(stream) if stream.exists() else None,
         tuple(map(str, state.set_aside())),

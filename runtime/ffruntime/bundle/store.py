@@ -47,6 +47,8 @@ class Update:
     confidence_after: Optional[float] = None
     tried: Optional[dict[str, float]] = None  # the error of each combination of levels
     changes: Optional[dict[str, float]] = None  # by operation, how far its weights moved, in percent of their norm
+    taught: Optional[dict[str, int]] = None  # by taught class, the samples that it gained
+    forgotten: tuple[str, ...] = ()
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from ffruntime.bundle.state import State, name_of
 from ffruntime.bundle.store import Update
 from ffruntime.commands import bundle_argument, depth_option, engine_option, new_state_option
 from ffruntime.data import load_samples
+from ffruntime.data.samples import Labelling
 from ffruntime.learn.memory import LEVELS
 from ffruntime.learn.options import Options
 from ffruntime.learn.update import finetune
@@ -36,6 +37,8 @@ from ffruntime.measure.accuracy import persistence_error
 @click.option(
     "--memory", type=Quantity(BYTES), metavar="SIZE", help="The most RAM for the layer that is learning, such as 2MB."
 )
+@click.option("--add-classes", is_flag=True, help="Labels that the model lacks become classes.")
+@click.option("--no-labels", is_flag=True, help="Read no labels: each folder of DATA is one clip or scene.")
 @click.option("--dry-run", is_flag=True, help="Do the work and report, but keep nothing.")
 @click.option("--force", is_flag=True, help="Keep the update even if the checks advise against it.")
 @engine_option
@@ -48,6 +51,7 @@ def command(
     depth: Optional[int],
     engine: Optional[str],
     state: Optional[Path],
+    no_labels: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -56,7 +60,10 @@ def command(
     An update that is declined leaves the model as it was, gives the reason, and is not an error.
     """
     manifest, asked = read_manifest(bundle), Options(**options)
-    read = cache(partial(load_samples, data, manifest.preprocessing.at_depth(depth), manifest.task, split="train"))
+    labelling: Labelling = "none" if no_labels else "new" if asked.add_classes else "known"
+    read = cache(
+        partial(load_samples, data, manifest.preprocessing.at_depth(depth), split="train", labelling=labelling)
+    )
     with _progress_bar() as progress:
         update = finetune(State(bundle, state), read, asked, engine, progress)
     if as_json:
@@ -65,7 +72,7 @@ def command(
     if update.tried:
         rows = {"as it was": update.error_before, **update.tried}
         if manifest.task.horizon:
-            rows["repeating the last value"] = persistence_error(read())
+            rows["repeating the last value"] = persistence_error(read(manifest.task))
         figure = "error, %" if manifest.task.classifies else "RMSE"
         print_table(["", f"held-out {figure}"], [[name, f"{error:.3g}"] for name, error in rows.items()])
     _print_verdict(update)

@@ -12,6 +12,7 @@ from ffruntime.base.units import BYTES, show
 from ffruntime.bundle.state import State, name_of
 from ffruntime.bundle.status import Generation, status_of
 from ffruntime.commands import bundle_argument, state_option
+from ffruntime.inputs.preprocess import quoted
 
 
 @click.command("status", cls=Command)
@@ -30,6 +31,8 @@ def command(bundle: Path, state: Optional[Path], as_json: bool) -> None:
     lines = [f"Live: {name_of(status.generation)} of model {status.model_id}."]
     lines += [f"  {file}" for file in status.files if str(Path(file).parent) == status.folder]
     lines.append(f"  {Path(status.folder, 'layers')}/")
+    if status.taught:
+        lines.append(f"Stock tools will not see the taught classes: {quoted(status.taught, 100)}. Only ffruntime does.")
     if status.stream:
         words = shlex.join(map(str, [bundle, "--to", 0, *(["--state", state] if state else [])]))
         lines.append(f"What the stream has learned is in {status.stream}. `ffrun rollback {words}` removes it.")

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Optional
+from typing import Any, Optional
 
 import numpy as np
 
-from ffruntime.bundle.files import Bundle, layer_stem
+from ffruntime.bundle.files import FEATURES, Bundle, layer_stem
 from ffruntime.bundle.slots import patch
 from ffruntime.data.disk_array import DiskArray
 from ffruntime.engines import Session, open_session
@@ -45,9 +45,18 @@ class LearningContext:
 
     def session(self, network: Network, number: int) -> Session:
         """One layer of a network that differs from the bundle's in numbers only."""
-        return open_session(
-            self.engine, _Patched(self.bundle.folder, self.bundle.manifest, network), layer_stem(number)
-        )
+        return self._open(network, layer_stem(number))
+
+    def features(self, network: Network, x: Any, rows: np.ndarray) -> Tensors:
+        """The outputs of the `teaching_graph`, for these rows."""
+        session = self._open(network, FEATURES)
+        runs = [session({INPUT: x[row]}) for row in in_batches(rows, 1)]
+        return {name: np.concatenate([run[name] for run in runs]) for name in session.outputs}
+
+    def _open(self, network: Network, stem: str) -> Session:
+        if network is self.bundle.network:
+            return open_session(self.engine, self.bundle, stem)
+        return open_session(self.engine, _Patched(self.bundle.folder, self.bundle.manifest, network), stem)
 
     def on_disk(self, blocks: Iterable[np.ndarray] = ()) -> DiskArray:
         return DiskArray(blocks, self.folder)

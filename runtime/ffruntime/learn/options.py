@@ -27,6 +27,7 @@ class Options:
     memory: Union[float, str, None] = None  # bytes, or text such as "2MB"
     dry_run: bool = False
     force: bool = False  # keep the update whatever the checks say
+    add_classes: bool = False  # labels that the model lacks become classes
 
     @property
     def levels(self) -> tuple[str, ...]:

@@ -5,23 +5,27 @@ from typing import Optional
 
 import numpy as np
 
-from ffruntime.graph.network import ONE_PASS, Network
+from ffruntime.graph.gaussians import FALSE_ALARMS
+from ffruntime.graph.network import ANOMALY, ONE_PASS, Network
+from ffruntime.graph.taught import teaching_tensors
 from ffruntime.learn.activations import ActivationCache
 from ffruntime.learn.checks import guards
 from ffruntime.learn.checks.class_fit import ClassFit
-from ffruntime.learn.checks.domain_shift import LIKELY, DomainShift, has_adapted
+from ffruntime.learn.checks.domain_shift import LIKELY, SURE, DomainShift, has_adapted
 from ffruntime.learn.checks.evaluation import Evaluation, mix_of
 from ffruntime.learn.checks.novelty import Novelty
 from ffruntime.learn.context import LearningContext
+from ffruntime.learn.familiar import familiar_with
 from ffruntime.learn.levels.cross_validation import CrossValidation, Recipe
 from ffruntime.learn.levels.stats import Evidence, match_statistics, record_statistics
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
 from ffruntime.learn.options import Options, Scope
 from ffruntime.learn.recalibrate import recalibrated
-from ffruntime.learn.samples import UpdateSamples, worth
+from ffruntime.learn.samples import UpdateSamples, lower_bound, worth
 
 STEP_SCALES, LONG_STEP_SCALE = (1.0, 0.5, 0.25), 3.0
 EXPORT = "export"  # among an update's levels: it began again from the export's weights
+DETECTOR = "detector"  # it changed only what counts as unknown
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Search:
         if self._has_returned:
             return Outcome(None, before, self.as_exported)
         if not force and (objection := self._objection_at_sight()):
-            return Outcome(objection, before)
+            return self._declined(Outcome(objection, before))
         matched, step_scale = self._matched(), 1.0
         best = self._likeliest(matched)
         if self.samples.y is None:
@@ -67,10 +71,24 @@ class Search:
                 if not objection and not self._is_better(best, shift.z_score):
                     objection = "Nothing that was tried does clearly better on held-out samples. More of them may help."
         if objection and not force:
-            return Outcome(objection, before, best, step_scale, self.tried)
+            return self._declined(Outcome(objection, before, best, step_scale, self.tried))
         network = recalibrated(best, self.export, shift.weight_of_labels)
+        network = familiar_with(self.context, network, self.judged, shift.weight)
         network = replace(network, learned={**network.learned, **shift.remembered()})
         return Outcome(None, before, replace(best, network=network), step_scale, self.tried)
+
+    def _declined(self, outcome: Outcome) -> Outcome:
+        """A model may answer well in new conditions and yet call them unknown. Then only its detector learns."""
+        before, judged = self.shift.before, self.judged
+        if not teaching_tensors(self.live) or self.options.levels or self.options.picked:
+            return outcome
+        if guards.against_knowing(self.shift, self._fit(before), self.export):
+            return outcome
+        unknown = self.context.features(self.live, judged.x, np.arange(len(judged)))[ANOMALY][:, 0] > 1
+        if lower_bound(unknown, judged.groups, SURE) <= FALSE_ALARMS:
+            return outcome
+        network = familiar_with(self.context, self.live, judged, 1.0)
+        return Outcome(None, before, replace(before, network=network, levels=(DETECTOR,)), tried=self.tried)
 
     @property
     def _may_start_again(self) -> bool:
@@ -84,8 +102,8 @@ class Search:
         if self.shift.changed or not self._may_start_again:
             return False
         if before.y is None:
-            return self.live.task.classifies and self._likeliest([before, exported]) is exported
-        return exported.gain_over(before, 0) > 0
+            return self.live.task.classifies and self._fit(exported).likeness.mean() > self._fit(before).likeness.mean()
+        return exported.gain_over(before, 0) > 0 and not guards.errs_more(exported, before)
 
     def _objection_at_sight(self) -> Optional[str]:
         objection = guards.against_samples(self.shift)
@@ -108,10 +126,10 @@ class Search:
         ]
 
     def _likeliest(self, evaluations: list[Evaluation]) -> Evaluation:
-        """The best, as far as can be told without labels."""
+        """The best, as far as can be told without labels: its samples fit their classes, and it is sure of them."""
         if len(evaluations) == 1 or not self.live.task.classifies:
             return evaluations[0]
-        return max(evaluations, key=lambda evaluation: self._fit(evaluation).likeness.mean())
+        return max(evaluations, key=lambda each: self._fit(each).likeness @ each.answers.max(axis=1))
 
     def _best_by_labels(self, matched: list[Evaluation]) -> Evaluation:
         before, best = self.shift.before, min(matched, key=lambda evaluation: evaluation.losses.mean())
@@ -122,6 +140,8 @@ class Search:
     def _is_better(self, after: Evaluation, z_score: float) -> bool:
         """The labels prove it. Or they are too few to tell, and it is what the samples would get without them."""
         before = self.shift.before
+        if guards.errs_more(after, before):
+            return False
         if guards.gains(after, before, z_score):
             return True
         unlearned = after.levels[-1:] == (STATS,) and self.live.task.classifies and self.shift.is_new

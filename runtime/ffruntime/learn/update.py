@@ -1,9 +1,10 @@
 """One update, from samples to a live generation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import partial
 from typing import Optional
 
 import numpy as np
@@ -14,19 +15,24 @@ from ffruntime.data import Samples
 from ffruntime.engines import choose_engine
 from ffruntime.errors import DataError
 from ffruntime.graph.network import Layer, Network
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import quoted
 from ffruntime.learn.checks.guards import against_input
 from ffruntime.learn.context import LearningContext
-from ffruntime.learn.memory import STATS
+from ffruntime.learn.memory import STATS, can_learn
 from ffruntime.learn.new_normal import update_normal
-from ffruntime.learn.options import Options
+from ffruntime.learn.options import Options, Scope
 from ffruntime.learn.requantize import in_float
 from ffruntime.learn.samples import FEW_GROUPS, FOLDS, UpdateSamples
 from ffruntime.learn.search import Outcome, Search
+from ffruntime.learn.teach import Lesson, check_teachable, read_lessons, without
+
+CLASSES = "classes"  # among an update's levels: a class was taught, added to or forgotten
 
 
 def finetune(
     state: State,
-    read: Callable[[], Samples],
+    read: Callable[[Task], Samples],
     options: Options,
     engine: Optional[str] = None,
     progress: Callable[[float], object] = float,
@@ -35,26 +41,33 @@ def finetune(
     with nullcontext() if options.dry_run else locked(state):
         generation, bundle = state.live()
         if bundle.manifest.task.detects_anomalies:
-            return update_normal(state, bundle, read, options, engine, _blank(generation))
-        scope = options.scope(bundle.network)
+            return update_normal(state, bundle, partial(read, bundle.task), options, engine, _blank(generation))
+        if options.add_classes:
+            check_teachable(bundle)
+        # Teaching needs no local loss, so it also suits a model that was trained end to end.
+        only_teaches = (options.add_classes or bundle.taught) and not can_learn(bundle.network)
+        scope = {} if only_teaches else options.scope(bundle.network)
         scratch = None if options.dry_run else state.root
         context = LearningContext(choose_engine(bundle, engine), bundle, scratch, options.memory_bytes, progress)
-        samples = UpdateSamples.of(context, bundle.network.task.aims(read()))
-        if samples.y is None and (STATS not in scope or set(options.levels) - {STATS}):
-            raise DataError(
-                "The data has no labels, which only the level stats can do without. "
-                "Give each class a folder, or put the labels in `y`."
-            )
-        objection = against_input(samples, bundle.network)
-        if objection and not (options.force and samples.group_count >= FOLDS):
-            outcome = Outcome(objection)
-        else:
+        rest, lessons = read_lessons(read, bundle, options.add_classes)
+        network, update = bundle.network, _blank(generation)
+        if len(rest) and (scope or not lessons):
             export = state.open(0).network if generation else bundle.network
-            outcome = Search(context, export, samples, options, scope).run()
-        update = replace(_record(outcome, samples, generation), dry_run=options.dry_run)
-        if outcome.objection or outcome.after is None or options.dry_run:
+            network, update = _adapt(context, export, rest, options, scope or options.scope(network), update)
+        if lessons:
+            network, update = _teach(context, network, lessons, options, update)
+        update = replace(update, dry_run=options.dry_run)
+        if network is bundle.network or options.dry_run:
             return update
-        return commit(state, bundle.rewritten(outcome.after.network), replace(update, kept=True))
+        return commit(state, bundle.rewritten(network), replace(update, kept=True))
+
+
+def forget(state: State, labels: Sequence[str]) -> Update:
+    with locked(state):
+        generation, bundle = state.live()
+        network, gone = without(bundle.network, labels)
+        update = replace(_blank(generation), kept=True, reason=f"Forgot {quoted(gone)}.", levels=(CLASSES,))
+        return commit(state, bundle.rewritten(network), replace(update, forgotten=gone))
 
 
 def _blank(generation: int) -> Update:
@@ -62,16 +75,65 @@ def _blank(generation: int) -> Update:
     return Update(kept=False, generation=generation, reason="", samples=0, labelled=False, parent=generation, time=time)
 
 
-def _record(outcome: Outcome, samples: UpdateSamples, generation: int) -> Update:
+def _adapt(
+    context: LearningContext, export: Network, given: Samples, options: Options, scope: Scope, update: Update
+) -> tuple[Network, Update]:
+    """What the samples of trained classes make of the live network. That itself, if the checks decline."""
+    live = context.bundle.network
+    samples = UpdateSamples.of(context, live.task.aims(given))
+    if samples.y is None and (STATS not in scope or set(options.levels) - {STATS}):
+        raise DataError(
+            "The data has no labels, which only the level stats can do without. "
+            "Give each class a folder, or put the labels in `y`."
+        )
+    objection = against_input(samples, live)
+    if objection and not (options.force and samples.group_count >= FOLDS):
+        outcome = Outcome(objection)
+    else:
+        outcome = Search(context, export, samples, options, scope).run()
+    update = _record(update, outcome, samples)
+    if outcome.objection or outcome.after is None:
+        return live, update
+    # The update may have begun again from the export, which has no taught class.
+    network, taught = outcome.after.network, context.bundle.taught
+    return taught.stored_in(network) if taught else network, update
+
+
+def _teach(
+    context: LearningContext, network: Network, lessons: dict[str, Samples], options: Options, update: Update
+) -> tuple[Network, Update]:
+    taught, known, remarks = {}, context.bundle.taught, []
+    for label, samples in lessons.items():
+        lesson = Lesson(context, network, label, samples)
+        if options.add_classes or options.force or (known and lesson.resembles(known)):
+            network, taught[label] = lesson.added_to(network), len(samples)
+            remarks += [f"{quoted([label])} is hard to tell from {quoted([twin])}." for twin in lesson.twins()]
+        else:
+            remarks.append(f"The samples of {quoted([label])} look unlike it; --add-classes adds them even so.")
+    if update.reason:
+        remarks.append(
+            f"For the other classes: {update.reason}"
+            if update.levels
+            else f"Left the other classes as they were. {update.reason}"
+        )
+    counts = ", ".join(f"{quoted([label])} from {count:,} sample{'s' * (count > 1)}" for label, count in taught.items())
+    return network, replace(
+        update,
+        reason=" ".join([f"taught {counts}."] * bool(taught) + remarks),
+        samples=update.samples + sum(taught.values()),
+        labelled=True,
+        levels=update.levels + (CLASSES,) * bool(taught),
+        taught=taught,
+    )
+
+
+def _record(update: Update, outcome: Outcome, samples: UpdateSamples) -> Update:
     before, after = outcome.before, outcome.after
-    update = Update(
-        kept=False,
-        generation=generation,
+    update = replace(
+        update,
         reason=_refusal(outcome, samples) if outcome.objection else _account(outcome, samples),
         samples=len(samples),
         labelled=samples.y is not None,
-        parent=generation,
-        time=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
         error_before=before.error if before else None,
         error_after=after.error if after else None,
         confidence_before=before.confidence if before else None,

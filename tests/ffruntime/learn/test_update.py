@@ -388,3 +388,33 @@ def test_shaken_clips_count_as_their_scenes(tmp_path):
     trained = fftrain.fit(x, np.arange(90) % 3, model="8p", epochs=1, device="cpu")
     ffexport.export(trained, "rpi", tmp_path / "bundle")
     assert "check an update on: 3." in ffruntime.load(tmp_path / "bundle").finetune(x, scene).reason
+
+
+def test_new_conditions_become_known_and_nonsense_does_not(model, digits, taught):
+    def unknown(x):
+        return np.mean([result.unknown for result in model.predict_batch(x)])
+
+    assert unknown(dimmed(digits.test.x)) > 0.5
+    assert model.finetune(dimmed(taught[0])).kept
+    assert unknown(dimmed(digits.test.x)) < 0.05
+    assert unknown(np.full((3, 8, 8, 1), [[[[0]]], [[[60]]], [[[255]]]], np.uint8)) == 1
+    assert unknown(np.random.default_rng(0).integers(0, 256, (50, 8, 8, 1), np.uint8)) > 0.9
+
+
+def test_folders_can_name_unlabelled_clips(cli, own_bundle, taught, tmp_path):
+    bundle = own_bundle()
+    for index, frame in enumerate(dimmed(taught[0][:60])):
+        (tmp_path / f"clips/{index % 20}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(frame[:, :, 0]).save(tmp_path / f"clips/{index % 20}/{index}.png")
+    assert "--no-labels" in cli.error(ffrun, "finetune", bundle, tmp_path / "clips")
+    reason = cli.json(ffrun, "finetune", bundle, tmp_path / "clips", "--no-labels", "--force")["reason"]
+    assert int(re.search(r"unlabelled samples in (\d+) groups", reason)[1]) <= 20
+
+
+def test_no_kept_update_shows_more_mistakes(model, digits):
+    x, y, kept = dimmed(lowered(digits.train.x)), digits.train.y, 0
+    for rows in np.random.default_rng(0).permutation(len(y))[:240].reshape(12, 20):
+        update = model.finetune(x[rows], y[rows], level="stats", dry_run=True)
+        kept += bool(update.levels)
+        assert not update.levels or update.error_after <= update.error_before
+    assert kept

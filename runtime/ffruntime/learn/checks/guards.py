@@ -106,12 +106,24 @@ def against_labelled(after: Evaluation, before: Evaluation, export: Network) -> 
     return None
 
 
+def against_knowing(shift: DomainShift, fit: ClassFit, export: Network) -> bool:
+    """Whether samples that teach the model nothing should stay unknown: it does not see its classes in them."""
+    before = shift.before
+    sees_classes = fit.is_clear and _is_spread(before) if before.y is None else _has_learned_enough(before, export)
+    return shift.novelty.variety < LEAST_VARIETY or not sees_classes
+
+
 def only_mistakes(before: Evaluation) -> bool:
     return before.y is not None and before.network.task.classifies and bool(before.wrong.mean() > 0.97)
 
 
 def gains(after: Evaluation, before: Evaluation, z_score: float) -> bool:
     return after.gain_over(before, z_score) > least_gain(before)
+
+
+def errs_more(after: Evaluation, before: Evaluation) -> bool:
+    """The loss is the steadier guide, but the error is what the user is shown."""
+    return (after.error or 0) > (before.error or 0)
 
 
 def least_gain(evaluation: Evaluation) -> float:

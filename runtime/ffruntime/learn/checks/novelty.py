@@ -54,4 +54,5 @@ class Novelty:
     def is_like(self, offset: np.ndarray, count: int) -> bool:
         """Whether these could be more of `count` earlier samples. A large shift also changes how far samples stray."""
         allowed = CHANCE * (1 / self.count + 1 / count) + NEGLIGIBLE + 0.1 * offset @ offset
-        return bool(np.square(self.offset - offset).sum() < allowed)
+        # A few samples could be of anything, so they must also be nearer to those than to the training data.
+        return bool(np.square(self.offset - offset).sum() < min(allowed, self.offset @ self.offset))

@@ -100,7 +100,7 @@ def _gap(seen: Moments, mean: np.ndarray, variance: np.ndarray) -> float:
     return float((offsets + np.square(np.log(_gain(variance, seen.variance, 1)))).sum())
 
 
-def _beyond(noise: float, gap: float) -> float:
+def beyond(noise: float, gap: float) -> float:
     """The share of a squared gap that sampling noise does not explain, as in the James-Stein estimator."""
     return max(1 - noise / (gap + 1e-12), 0)
 
@@ -154,7 +154,7 @@ def _match_channels(
 ) -> Tensors:
     mean, variance = _expected(op, network.statistics, evidence)
     seen, noise = _moments(network, cache, parameters, op)
-    share = evidence.weight * _beyond(noise / max(worth(evidence.groups) - 1, 1), _gap(seen, mean, variance))
+    share = evidence.weight * beyond(noise / max(worth(evidence.groups) - 1, 1), _gap(seen, mean, variance))
     gain, centre = _gain(variance, seen.variance, share), seen.mean + np.float32(share) * (mean - seen.mean)
     return {
         op.key("weight"): op.array(parameters, "weight") * gain[:, None, None, None],
@@ -174,7 +174,7 @@ def _match_covariance(
     identity = np.eye(len(seen))
     ridge = RIDGES[not first] * identity
     # Half of the groups stray from them all about as far as they all do from the truth.
-    real = _beyond(_distance(half + ridge, seen + ridge), _distance(wanted + ridge, seen + ridge))
+    real = beyond(_distance(half + ridge, seen + ridge), _distance(wanted + ridge, seen + ridge))
     strength = evidence.weight * evidence.balance * real
     noise = first * NOISE_SHARE * max(np.linalg.eigvalsh(seen)[0] - np.linalg.eigvalsh(wanted)[0], 0) * identity
     root, inverse_root = _power(seen - noise + ridge, 0.5), _power(seen - noise + ridge, -0.5)
