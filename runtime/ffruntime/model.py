@@ -1,5 +1,6 @@
 """A bundle, ready to predict."""
 
+from collections.abc import Iterator
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
@@ -12,6 +13,7 @@ from ffruntime.engines import choose_engine
 from ffruntime.engines.cascade import Cascade, open_cascade
 from ffruntime.errors import OptionError
 from ffruntime.graph.network import ONE_PASS, check_mode
+from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import check_color
 
 if TYPE_CHECKING:
@@ -59,14 +61,22 @@ class Model:
 
     def predict(self, sample: Any) -> Result:
         """The answer for one raw sample. A frame of any size is resized as in training."""
-        scores, index, highest, layer, anomaly = self._cascade(self.preprocessing.sample(sample, self.color))
-        if not self.labels:
+        cascade, labels = self._running  # together, since `reload` in another thread may change the classes
+        scores, index, highest, layer, anomaly = cascade(self.preprocessing.sample(sample, self.color))
+        if not labels:
             return Result(None, None, None, scores, layer, scores if len(scores) > 1 else highest)
+<<<<<<< Updated upstream
         label = self.labels[index] if highest >= self.min_confidence else None
         if anomaly is None or anomaly <= 1.0:  # this way takes half the constructor's time
             return tuple.__new__(Result, (label, index, highest, scores, layer, None, anomaly, False))
         anomaly = min(LARGEST_ANOMALY, anomaly)
         return Result(label if self.label_unknown else None, index, highest, scores, layer, None, anomaly, True)
+=======
+        unknown = anomaly is not None and not anomaly <= 1.0  # NaN too
+        label = None if highest < self.min_confidence or (unknown and not self.label_unknown) else labels[index]
+        # This takes half the constructor's time.
+        return tuple.__new__(Result, (label, index, highest, scores, layer, None, anomaly, unknown))
+>>>>>>> Stashed changes
 
     def predict_batch(self, samples: Any) -> list[Result]:
         """The same answers for many samples. Each thread takes whole samples, which scales better than sharing one."""
@@ -76,6 +86,7 @@ class Model:
         """For samples that `ffruntime.data` has read, which are RGB whatever the camera's color order."""
         return self._answer_all(x, "rgb")
 
+<<<<<<< Updated upstream
     def explain(self, sample: Any) -> list["Oddity"]:
         """For an anomaly model: the channels, bands or place that make most of a raw sample's score."""
         from ffruntime.anomaly.explain import explain
@@ -85,19 +96,35 @@ class Model:
         return explain(self.bundle.network, self.preprocessing.sample(sample, self.color))
 
     def finetune(self, frames: Any, labels: Any = None, groups: Any = None, **options: Any) -> "Update":
+=======
+    def finetune(
+        self, frames: Any, labels: Any = None, groups: Any = None, add_classes: bool = False, **options: Any
+    ) -> "Update":
+>>>>>>> Stashed changes
         """Learn from raw samples, with or without labels, and predict with the result if it is kept.
 
         `groups` names each sample's scene or recording, where near-duplicates would not show it.
+        With `add_classes`, labels that the model lacks become classes.
         The options are those of `ffrun finetune`: level, layers, memory (in bytes), dry_run and force.
         """
         from ffruntime.data import samples_from
         from ffruntime.data.groups import named
         from ffruntime.learn.update import Options, finetune
 
-        def read() -> "Samples":
-            return named(samples_from(frames, labels, self.preprocessing, self.task, self.color), groups)
+        frames, labels = (list(each) if isinstance(each, Iterator) else each for each in (frames, labels))
 
-        update = finetune(self.state, read, Options(**options), self.engine)
+        def read(task: Task) -> "Samples":
+            return named(samples_from(frames, labels, self.preprocessing, task, self.color), groups)
+
+        update = finetune(self.state, read, Options(add_classes=add_classes, **options), self.engine)
+        self.reload()
+        return update
+
+    def forget(self, *labels: str) -> "Update":
+        """Remove taught classes. It makes a generation, so it can be rolled back."""
+        from ffruntime.learn.update import forget
+
+        update = forget(self.state, [str(label) for label in labels])
         self.reload()
         return update
 
@@ -113,9 +140,9 @@ class Model:
     def _adopt(self, generation: int, bundle: Bundle) -> None:
         check_mode(self.mode, bundle.manifest.modes)
         self.engine = choose_engine(bundle, self._engine_asked)
-        self._cascade = open_cascade(self.engine, bundle, self.mode, self.threads)
+        self._running = open_cascade(self.engine, bundle, self.mode, self.threads), bundle.task.labels
         self.generation, self.bundle = generation, bundle
-        self.preprocessing, self.task = bundle.manifest.preprocessing.at_depth(self._depth), bundle.manifest.task
+        self.preprocessing, self.task = bundle.manifest.preprocessing.at_depth(self._depth), bundle.task
         self.labels = self.task.labels
         self._workers: list[Cascade] = []
         macs = sum(graph.macs for graph in bundle.network.segments(self.mode)) if self.threads > 1 else 0
@@ -124,12 +151,12 @@ class Model:
     def _answer_all(self, samples: Any, color: str) -> list[Result]:
         def answer(cascade: Cascade, rows: range) -> list[Result]:
             twin = copy(self)
-            twin._cascade, twin.color = cascade, color
+            twin._running, twin.color = (cascade, twin.labels), color
             parts = (samples[start : min(start + 256, rows.stop)] for start in rows[::256])
             return [twin.predict(sample) for part in parts for sample in part]
 
         if self.threads == 1 or len(samples) < 2 * self.threads:
-            return answer(self._cascade, range(len(samples)))
+            return answer(self._running[0], range(len(samples)))
         from concurrent.futures import ThreadPoolExecutor  # here, to spare the start-up of most programs
 
         workers = self._workers  # `reload` starts another list

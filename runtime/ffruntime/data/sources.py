@@ -14,8 +14,12 @@ from ffruntime.bundle.foreign import advice_for
 from ffruntime.data import arrays, labels, media
 from ffruntime.data.layouts import archives
 from ffruntime.data.layouts.files import SUFFIXES, TABLE_SUFFIXES
+<<<<<<< Updated upstream
 from ffruntime.data.normal import NORMAL_ONLY
 from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples, Wanted
+=======
+from ffruntime.data.samples import Dataset, Labelling, Raw, ReadOptions, Samples, Wanted
+>>>>>>> Stashed changes
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, quoted
@@ -56,12 +60,20 @@ def dataset_from(x: Any, y: Any = None, options: ReadOptions = DEFAULTS) -> Data
     return _dataset(_in_memory(x, y), options)
 
 
-def load_samples(source: Source, preprocessing: Preprocessing, task: Task, split: Split = "test") -> Samples:
+def load_samples(
+    source: Source, preprocessing: Preprocessing, task: Task, split: Split = "test", labelling: Labelling = "known"
+) -> Samples:
     """Read data for a model that exists. Without a test split it takes the validation split, or else all the data."""
     kind = preprocessing.kind if preprocessing.kind in SUFFIXES else "table"
     columns = (preprocessing.label_column,) if preprocessing.label_column else task.targets
+<<<<<<< Updated upstream
     anomalies = task.detects_anomalies
     found = _find(source, Wanted(kind, columns, labels=task.labels, numbers=not task.classifies, anomalies=anomalies))
+=======
+    found = _find(source, Wanted(kind, columns, labels=task.labels, numbers=not task.classifies, labelling=labelling))
+    if callable(found) and labelling == "none":
+        return _samples(_chosen_split(partial(_without_labels, found), source, split), preprocessing, task)
+>>>>>>> Stashed changes
     if callable(found):
         return _samples(_chosen_split(found, source, split), preprocessing, task)
     if found.kind == "table" and not found.layout and (preprocessing.label_column or task.horizon) and not anomalies:
@@ -69,6 +81,8 @@ def load_samples(source: Source, preprocessing: Preprocessing, task: Task, split
         from ffruntime.data.layouts.folders import names_known_classes
 
         samples = table_samples(_chosen_split(found.raw, source, split).x, preprocessing, task)
+        if labelling == "none":
+            return replace(samples, y=None)
         if samples.y is not None or preprocessing.kind == "table" or not names_known_classes(found):
             return samples
     return _samples(_chosen_split(_labelled(found), source, split), preprocessing, task)
@@ -127,11 +141,24 @@ def _shown(source: Source) -> str:
 def _labelled(listing: "Listing", normal: Optional[str] = None) -> Splits:
     from ffruntime.data.layouts import arrange
 
+<<<<<<< Updated upstream
     if normal is not None:
         listing.wanted = replace(listing.wanted, labels=(normal,))
     arrange.find_labels(listing)
     arrange.find_groups(listing)
+=======
+    if listing.wanted.labelling == "none":
+        arrange.group_by_folder(listing)
+    else:
+        arrange.find_labels(listing)
+        arrange.find_groups(listing)
+>>>>>>> Stashed changes
     return listing.raw
+
+
+def _without_labels(read: Splits, split: str) -> Optional[Raw]:
+    raw = read(split)
+    return raw and replace(raw, y=None, unread=())
 
 
 def _training_split(read: Splits, source: Source) -> Raw:
