@@ -65,18 +65,11 @@ class Model:
         scores, index, highest, layer, anomaly = cascade(self.preprocessing.sample(sample, self.color))
         if not labels:
             return Result(None, None, None, scores, layer, scores if len(scores) > 1 else highest)
-<<<<<<< Updated upstream
-        label = self.labels[index] if highest >= self.min_confidence else None
+        label = labels[index] if highest >= self.min_confidence else None
         if anomaly is None or anomaly <= 1.0:  # this way takes half the constructor's time
             return tuple.__new__(Result, (label, index, highest, scores, layer, None, anomaly, False))
         anomaly = min(LARGEST_ANOMALY, anomaly)
         return Result(label if self.label_unknown else None, index, highest, scores, layer, None, anomaly, True)
-=======
-        unknown = anomaly is not None and not anomaly <= 1.0  # NaN too
-        label = None if highest < self.min_confidence or (unknown and not self.label_unknown) else labels[index]
-        # This takes half the constructor's time.
-        return tuple.__new__(Result, (label, index, highest, scores, layer, None, anomaly, unknown))
->>>>>>> Stashed changes
 
     def predict_batch(self, samples: Any) -> list[Result]:
         """The same answers for many samples. Each thread takes whole samples, which scales better than sharing one."""
@@ -86,7 +79,6 @@ class Model:
         """For samples that `ffruntime.data` has read, which are RGB whatever the camera's color order."""
         return self._answer_all(x, "rgb")
 
-<<<<<<< Updated upstream
     def explain(self, sample: Any) -> list["Oddity"]:
         """For an anomaly model: the channels, bands or place that make most of a raw sample's score."""
         from ffruntime.anomaly.explain import explain
@@ -95,12 +87,9 @@ class Model:
             raise OptionError("Only a model that was trained with --task anomaly says what is odd.")
         return explain(self.bundle.network, self.preprocessing.sample(sample, self.color))
 
-    def finetune(self, frames: Any, labels: Any = None, groups: Any = None, **options: Any) -> "Update":
-=======
     def finetune(
         self, frames: Any, labels: Any = None, groups: Any = None, add_classes: bool = False, **options: Any
     ) -> "Update":
->>>>>>> Stashed changes
         """Learn from raw samples, with or without labels, and predict with the result if it is kept.
 
         `groups` names each sample's scene or recording, where near-duplicates would not show it.

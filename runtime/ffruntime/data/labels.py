@@ -14,6 +14,12 @@ from ffruntime.inputs.preprocess import name_key, quoted
 FEW_CLASSES = 20
 
 
+class UnknownLabels(DataError):
+    def __init__(self, labels: list[str], known: tuple[str, ...]) -> None:
+        super().__init__(f"The model does not know the label {quoted(labels[:1])}. It knows {quoted(known, 100)}.")
+        self.labels = labels
+
+
 def find_task(y: Any, names: tuple[str, ...] = (), kind: Optional[str] = None) -> Task:
     """Text, integers and one-hot rows are classes, as are floats with a few whole values. The rest are numbers."""
     values = _values(y)
@@ -71,7 +77,7 @@ def _few_whole_numbers(values: np.ndarray) -> bool:
 def _indices(found: list[str], labels: tuple[str, ...]) -> list[int]:
     exact = {label: index for index, label in enumerate(labels)}
     loose = {name_key(label): index for label, index in exact.items()}
-    indices = []
+    indices, unknown = [], []
     for name in found:
         index = exact.get(name, loose.get(name_key(name)))
         if index is None and name.isdecimal() and len(name) < 9 and int(name) < len(labels):
@@ -79,8 +85,11 @@ def _indices(found: list[str], labels: tuple[str, ...]) -> list[int]:
             clash = any(other.isdecimal() and exact.get(other, int(other)) != int(other) for other in found)
             index = None if clash else int(name)
         if index is None:
-            raise DataError(f"The model does not know the label {quoted([name])}. It knows {quoted(labels, 100)}.")
-        indices.append(index)
+            unknown.append(name)
+        else:
+            indices.append(index)
+    if unknown:
+        raise UnknownLabels(sorted(unknown, key=natural_order), labels)
     return indices
 
 

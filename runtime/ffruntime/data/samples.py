@@ -13,12 +13,9 @@ from ffruntime.errors import OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, name_key
 
-<<<<<<< Updated upstream
 TASKS = ("classes", "numbers", "anomaly")
-=======
 # Whether data for a model that exists has that model's labels, perhaps new ones too, or none whatever its names say.
 Labelling = Literal["known", "new", "none"]
->>>>>>> Stashed changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,11 +136,8 @@ class Wanted:
     group: Optional[str] = None  # the column that holds the group, or one group's name
     labels: Optional[tuple[str, ...]] = None  # None if no model exists yet
     numbers: bool = False  # whether the labels are quantities
-<<<<<<< Updated upstream
     anomalies: bool = False  # whether one label is normal, and any other an anomaly
-=======
     labelling: Labelling = "known"
->>>>>>> Stashed changes
 
     def knows(self, label: Optional[str]) -> bool:
         if label is not None and self.anomalies and says_normal(label):

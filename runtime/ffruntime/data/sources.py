@@ -14,12 +14,8 @@ from ffruntime.bundle.foreign import advice_for
 from ffruntime.data import arrays, labels, media
 from ffruntime.data.layouts import archives
 from ffruntime.data.layouts.files import SUFFIXES, TABLE_SUFFIXES
-<<<<<<< Updated upstream
 from ffruntime.data.normal import NORMAL_ONLY
-from ffruntime.data.samples import Dataset, Raw, ReadOptions, Samples, Wanted
-=======
 from ffruntime.data.samples import Dataset, Labelling, Raw, ReadOptions, Samples, Wanted
->>>>>>> Stashed changes
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, quoted
@@ -66,14 +62,10 @@ def load_samples(
     """Read data for a model that exists. Without a test split it takes the validation split, or else all the data."""
     kind = preprocessing.kind if preprocessing.kind in SUFFIXES else "table"
     columns = (preprocessing.label_column,) if preprocessing.label_column else task.targets
-<<<<<<< Updated upstream
     anomalies = task.detects_anomalies
-    found = _find(source, Wanted(kind, columns, labels=task.labels, numbers=not task.classifies, anomalies=anomalies))
-=======
-    found = _find(source, Wanted(kind, columns, labels=task.labels, numbers=not task.classifies, labelling=labelling))
+    found = _find(source, Wanted(kind, columns, None, task.labels, not task.classifies, anomalies, labelling))
     if callable(found) and labelling == "none":
         return _samples(_chosen_split(partial(_without_labels, found), source, split), preprocessing, task)
->>>>>>> Stashed changes
     if callable(found):
         return _samples(_chosen_split(found, source, split), preprocessing, task)
     if found.kind == "table" and not found.layout and (preprocessing.label_column or task.horizon) and not anomalies:
@@ -141,18 +133,13 @@ def _shown(source: Source) -> str:
 def _labelled(listing: "Listing", normal: Optional[str] = None) -> Splits:
     from ffruntime.data.layouts import arrange
 
-<<<<<<< Updated upstream
     if normal is not None:
         listing.wanted = replace(listing.wanted, labels=(normal,))
-    arrange.find_labels(listing)
-    arrange.find_groups(listing)
-=======
     if listing.wanted.labelling == "none":
         arrange.group_by_folder(listing)
     else:
         arrange.find_labels(listing)
         arrange.find_groups(listing)
->>>>>>> Stashed changes
     return listing.raw
 
 

@@ -16,6 +16,14 @@ Cascade = Callable[[np.ndarray], Answer]
 
 
 def open_cascade(engine: str, bundle: Bundle, mode: str, threads: int) -> Cascade:
+    if not bundle.taught:
+        return open_segments(engine, bundle, mode, threads)
+    from ffruntime.engines.taught import open_taught
+
+    return open_taught(engine, bundle, mode, threads)
+
+
+def open_segments(engine: str, bundle: Bundle, mode: str, threads: int) -> Cascade:
     """A small model runs in microseconds, so whatever can be looked up once is, and tensors move as plain bytes."""
     stages, made = [], dict[str, np.ndarray]()
     for index, stop in enumerate(bundle.manifest.modes[mode].exits):

@@ -189,6 +189,11 @@ class Network:
             graphs.insert(0, graph)
         return tuple(graphs)
 
+    def one_pass_with(self, tensors: Iterable[str]) -> Graph:
+        """The one-pass mode's graph, with these tensors as further outputs."""
+        mode, (plain,) = self.modes[ONE_PASS], self.segments(ONE_PASS)
+        return self._cut(*self._answer(mode.exits[-1]), (*plain.outputs, *tensors), mode.labels, set())
+
     def _answer(self, stop: Exit) -> tuple[tuple[Operation, ...], Arrays]:
         """The operations and parameters that take an exit's terms to probabilities, or to the target's units."""
         ops: list[Operation] = [Sum("total", stop.terms)] if len(stop.terms) > 1 else []

@@ -84,6 +84,13 @@ def find_groups(listing: Listing) -> None:
         log.warning("Training shares %s with another split, whose error will flatter the model.", quoted(shared, 3))
 
 
+def group_by_folder(listing: Listing) -> None:
+    """For files without labels, a folder is a clip. One that holds them all is just where they lie."""
+    several = len({entry.path.parent for entry in listing.entries}) > 1
+    for entry in listing.entries:
+        entry.label, entry.group = None, str(entry.path.parent) if several and entry.folders else None
+
+
 def _entries(root: Path, paths: Sequence[Path]) -> list[Entry]:
     return [Entry(path, path.parts[len(root.parts) : -1]) for path in paths]
 

@@ -18,7 +18,10 @@ def unwrap(listing: Listing) -> None:
     while len(names := {entry.folders[:1] for entry in listing.entries}) == 1 and names != {()}:
         name = listing.entries[0].folders[0]
         plain = is_filler(name) or name == listing.root.resolve().name
-        if listing.wanted.knows(name) or not (plain or all(len(entry.folders) > 1 for entry in listing.entries)):
+        inner = {"".join(entry.folders[1:2]) for entry in listing.entries}
+        # A class that is being taught may come alone, with a subfolder for each scene.
+        wraps = "" not in inner and (listing.wanted.labelling != "new" or any(map(listing.wanted.knows, inner)))
+        if listing.wanted.knows(name) or not (plain or wraps):
             return
         for entry in listing.entries:
             entry.folders = entry.folders[1:]

@@ -44,7 +44,9 @@ def read_labels(listing: Listing) -> None:
         if known := known_labels(listing):
             log.info("The labels are taken from the file names.")
             labels = known
-        elif labels and not (wanted.numbers and "".join(filter(None, labels)).isdecimal()):
+        elif (
+            labels and wanted.labelling != "new" and not (wanted.numbers and "".join(filter(None, labels)).isdecimal())
+        ):
             log.warning("The files count as unlabelled: the model does not know names like %s.", _examples(labels))
             labels = None
     if labels:
