@@ -1,4 +1,4 @@
-"""A camera that sorts parts is moved to a new room, and learns there from an operator's corrections.
+"""A camera that sorts parts is moved to a new room, learns there from corrections, and is taught a new part.
 
 usage: python examples/camera.py [--small]
 
@@ -7,7 +7,7 @@ The frames are drawn here, so that it runs anywhere. With OpenCV, take them from
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +21,7 @@ FRAMES_PER_UPDATE = 80
 random = np.random.default_rng(0)
 
 
-def camera(room: str) -> Iterator[tuple[np.ndarray, str]]:
+def camera(room: str, names: Sequence[str] = ("disc", "washer", "plate", "cross")) -> Iterator[tuple[np.ndarray, str]]:
     """BGR frames, each with what the operator would say that it shows."""
     rows, columns = np.mgrid[:SIDE, :SIDE]
     while True:
@@ -32,8 +32,9 @@ def camera(room: str) -> Iterator[tuple[np.ndarray, str]]:
             "washer": (radius < 1) & (radius > 0.5),
             "plate": box < 0.9,
             "cross": (box < 1) & (np.minimum(abs(down), abs(across)) < 0.3),
+            "rod": (abs(down - across) < 0.5) & (box < 1.2),
         }
-        name = str(random.choice(list(parts)))
+        name = str(random.choice(names))
         bench = (
             random.uniform(30, 90, 3) + (room == "workshop") * 50 * np.sin(columns + random.uniform(0, 7))[..., None]
         )
@@ -66,6 +67,11 @@ def on_the_device(bundle: Path) -> None:
             update = model.finetune(frames, labels)
             print(f"  {'Kept' if update.kept else 'Declined'}: {update.reason}")
             frames, labels, corrections = [], [], 0
+
+    rods = [frame for frame, _ in islice(camera("workshop", ["rod"]), 70)]
+    print(model.finetune(rods[:20], ["rod"] * 20, add_classes=True).reason.capitalize())
+    found = sum(model.predict(frame).label == "rod" for frame in rods[20:])
+    print(f"It now finds {found} of 50 other rods, and knows: {', '.join(model.labels)}.")
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -15,8 +15,9 @@ def run(name, monkeypatch, capsys):
     return output
 
 
-def test_the_camera_adapts_to_its_room(monkeypatch, capsys):
-    assert "Kept" in run("camera.py", monkeypatch, capsys)
+def test_the_camera_adapts_to_its_room_and_is_taught_a_part(monkeypatch, capsys):
+    output = run("camera.py", monkeypatch, capsys)
+    assert "Kept" in output and int(re.search(r"finds (\d+) of 50", output)[1]) >= 40
 
 
 def test_the_keyword_spotter_adapts_to_a_voice(monkeypatch, capsys):
