@@ -1,10 +1,11 @@
 """Hold a bundle's answers under another Python against this machine's. `.ci/arm` and `.ci/old-engines` use it.
 
-board-check.py export FOLDER TARGET...          make four small models, and export each for each target
+board-check.py export FOLDER TARGET...          make five models, one of them pretrained, and export each for each target
 board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict, finetune and eval on each engine (a,b), then stream
 """
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -17,10 +18,11 @@ from PIL import Image
 HOST = [sys.executable]
 # Old engines round differently, which may flip a close call but hardly moves the probabilities.
 LEAST_AGREEMENT, LARGEST_MEAN_GAP = 0.95, 0.01
+MOST_MEGABYTES = 100  # for the pretrained model, with the emulator's own
 
 
 def export(folder: Path, targets: list[str]) -> None:
-    from sklearn.datasets import load_digits
+    from sklearn.datasets import load_digits, load_sample_images
 
     import ffexport
     import fftrain
@@ -48,6 +50,14 @@ def export(folder: Path, targets: list[str]) -> None:
     network, ranges, samples = float_blocks(33, kinds=("stem", "inverted", "basic", "excited", "excited"))
     np.savez(folder / "blocks.npz", x=samples)
     models["blocks"] = fftrain.Trained(replace(models["conv"].checkpoint, network=network, ranges=ranges, state={}))
+
+    # Three parts of each of two photos are the classes.
+    random, scenes = np.random.default_rng(0), load_sample_images().images
+    y = np.arange(48) % 6
+    corners = zip(y, random.integers(0, 300, len(y)), y % 3 * 200 + random.integers(0, 80, len(y)), strict=True)
+    x = np.stack([scenes[label // 3][top : top + 120, left : left + 160] for label, top, left in corners])
+    np.savez(folder / "photos.npz", x=x[:12])
+    models["photos"] = fftrain.fit(x, y, augment=False)
     for target in targets:
         for name, model in models.items():
             ffexport.export(model, target, folder / target / name)
@@ -69,6 +79,9 @@ def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) 
     for model, mode in ("conv", "one-pass"), ("conv", "early-exit"), ("dense", "multi-pass"):
         same_labels(f"{model} {mode}", model, data / "test.npz", data / "digit.png", "--mode", mode)
     same_labels("blocks", "blocks", data / "blocks.npz", least_classes=3)
+    same_labels("photos", "photos", data / "photos.npz")
+    megabytes = peak_megabytes([*board, bundles / "photos", "predict", data / "digit.png", "--engine", engine])
+    report(f"{where}, photos' memory", megabytes < MOST_MEGABYTES or engine == "onnxruntime", f"{megabytes:.0f} MB")
 
     conv, learned = bundles / "conv", ("--state", state)
     (before,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz")
@@ -91,6 +104,12 @@ def check_forecaster(bundles: Path, board: list[str], state: str) -> None:
     ours, theirs = (np.array([line["forecast"] for line in lines if line["forecast"]]) for lines in streams)
     gap = np.abs(ours - theirs).max()
     report(f"{bundles.name}, stream", gap < 0.01, f"{len(ours)} forecasts within {gap:.1g} of those here")
+
+
+def peak_megabytes(command: list) -> float:
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    return float("inf") if process.returncode else usage.ru_maxrss / 1024
 
 
 def report(step: str, passed: bool, figures: str) -> None:

@@ -25,8 +25,9 @@ from ffruntime.measure.accuracy import evaluate
 from fftrain.models.equalize import equalized
 from fftrain.models.importing import import_network
 from fftrain.models.importing.original import onnxruntime
+from fftrain.models.pretrained.builder import DEVIATION, MEAN
 from fftrain.models.torch_ops import apply_in_torch
-from networks import IMAGENET, IMAGENET_DEVIATION, IMAGENET_MEAN, backpropagate, ds_cnn, save
+from networks import IMAGENET, backpropagate, ds_cnn, save
 from timing import print_markdown
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
@@ -131,7 +132,7 @@ def main(data: Path, networks: Path, only: tuple[str, ...]) -> None:
         for name in only or (*IMAGENET, "ds-cnn", "residual-cifar10"):
             path = networks / f"{name}.onnx"
             if name in IMAGENET:
-                compare(path, data / "trash", Path(scratch), mean=IMAGENET_MEAN, deviation=IMAGENET_DEVIATION)
+                compare(path, data / "trash", Path(scratch), mean=MEAN, deviation=DEVIATION)
             elif name == "ds-cnn":
                 keywords(data / "commands/clean", Path(scratch))
             else:

@@ -7,18 +7,18 @@ here carry its names. DS-CNN and MobileNetV1 have the shapes of MLPerf Tiny, and
 """
 
 import argparse
-import os
 from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ffruntime.data import load_dataset
+from fftrain.models.pretrained import PRETRAINED_PRESETS
+from fftrain.models.pretrained.weights import fetch
 from fftrain.training.run import split_off_validation
-
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def named(**parts: nn.Module | None) -> nn.Sequential:
@@ -142,20 +142,16 @@ def residual_cifar10() -> nn.Module:
 
 
 IMAGENET = {
-    "mobilenet-v2": (mobilenet_v2, "timm/mobilenetv2_100.ra_in1k"),
+    "mobilenet-v2": (mobilenet_v2, PRETRAINED_PRESETS["mobilenet-v2"].repository),
     "mobilenet-v3-small": (mobilenet_v3_small, "timm/mobilenetv3_small_100.lamb_in1k"),
-    "resnet18": (resnet18, "timm/resnet18.a1_in1k"),
+    "resnet18": (resnet18, PRETRAINED_PRESETS["resnet18"].repository),
 }
 
 
 def pretrained(name: str) -> nn.Module:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
-
     build, repository = IMAGENET[name]
     module = build()
-    module.load_state_dict(load_file(hf_hub_download(repository, "model.safetensors")))
+    module.load_state_dict(load_file(fetch(repository)))
     return module.eval()
 
 

@@ -2,9 +2,9 @@
 
 import logging
 import math
-from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from torch import distributed
@@ -27,7 +27,7 @@ from fftrain.transfer.photos import SMALLEST_PHOTO, STEP
 from fftrain.transfer.start import Pretrained
 from fftrain.transfer.views import plain
 
-SIDES = (SIDE, 128, 112, 96, 80, 64, 48)
+SMALLER_SIDES = (144, 128, 112, 96, 80, 64, 48)
 MOST_TRIED = 1500  # samples on which cuts are compared
 
 log = logging.getLogger("ffedge")
@@ -69,20 +69,24 @@ def best_cut(preset: Pretrained, dataset: Dataset, request: Request, fixed_size:
     """A smaller input is worth a trial only if it makes room for more layers."""
     sample = dataset.preprocessing
     whole = readouts.for_targets(pretrained_network(preset.name, sample, dataset.task, preset.weights), dataset.train)
-    cuts: list[Cut] = []
-    for side in SIDES[:1] if fixed_size else SIDES:
-        size = [max(STEP * round(each * side / SIDE / STEP), STEP) for each in sample.shape[:2]]
-        shape = sample.shape if side == SIDE else (size[0], size[1], sample.shape[2])
-        sized = replace(whole, preprocessing=replace(sample, shape=shape))
-        deeper = [Cut(sized, layers, dataset) for layers in range(1, len(whole.layers) + 1)]
-        deeper = deeper[cuts[-1].layers if cuts else 0 :]
-        if deeper and not deeper[0].excess(request):
-            cuts.append(deeper[bisect_left(deeper, True, 1, key=lambda cut: bool(cut.excess(request))) - 1])
-    if not cuts and required:
+    sized = [whole]
+    for side in () if fixed_size else SMALLER_SIDES:
+        height, width = (max(STEP * round(each * side / SIDE / STEP), STEP) for each in sample.shape[:2])
+        sized.append(replace(whole, preprocessing=replace(sample, shape=(height, width, sample.shape[2]))))
+
+    def deepest(network: Network, most: int, fewest: int) -> list[Cut]:
+        """Every depth is tried, since fewer layers can need more RAM: the first run in strips only if more follow."""
+        tried = (Cut(network, layers, dataset) for layers in range(most, fewest - 1, -1))
+        return list(islice((cut for cut in tried if not cut.excess(request)), 1))
+
+    smallest, cuts = deepest(sized[-1], len(whole.layers), 1), list[Cut]()
+    if required and not smallest:
         raise OptionError(
-            f"Even the first layer of {preset.name}, at {' x '.join(map(str, deeper[0].size))}, "
-            f"{deeper[0].excess(request)}. Raise the limit, or leave out --model."
+            f"No part of {preset.name} fits. At {' x '.join(map(str, sized[-1].preprocessing.shape[:2]))}, its first "
+            f"layer {Cut(sized[-1], 1, dataset).excess(request)}. Raise the limit, or leave out --model."
         )
+    for network in sized if smallest else ():
+        cuts += deepest(network, smallest[0].layers, cuts[-1].layers + 1 if cuts else 1)
     return min(cuts, key=lambda cut: cut.trial.loss) if len(cuts) > 1 else next(iter(cuts), None)
 
 

@@ -253,7 +253,7 @@ def test_where_no_pretrained_layer_fits_a_network_is_trained_from_nothing(hub, c
     dataset, start = read_for_preset(Source(*weaves(4, (96, 96))), options, None, Request(max_macs=5e5), False, None)
     assert (start, dataset.preprocessing.resize) == (None, "crop")
     assert "trained from nothing" in caplog.text
-    with pytest.raises(OptionError, match=r"first layer of mobilenet.*--max-macs"):
+    with pytest.raises(OptionError, match=r"No part of mobilenet fits.*--max-macs"):
         fftrain.fit(*weaves(12), model="mobilenet", max_macs=1000)
 
 

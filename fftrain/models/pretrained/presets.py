@@ -62,7 +62,6 @@ def resnet18(net: Builder) -> None:
 class Preset:
     title: str
     repository: str  # on the Hugging Face hub
-    megabytes: int
     build: Callable[[Builder], None]
 
     @property
@@ -81,7 +80,7 @@ class Preset:
 
 DEFAULT = "mobilenet"
 PRETRAINED_PRESETS = {
-    DEFAULT: Preset("MobileNetV4-conv-small", "timm/mobilenetv4_conv_small.e2400_r224_in1k", 15, mobilenet_v4),
-    "mobilenet-v2": Preset("MobileNetV2", "timm/mobilenetv2_100.ra_in1k", 14, mobilenet_v2),
-    "resnet18": Preset("ResNet-18", "timm/resnet18.a1_in1k", 47, resnet18),
+    DEFAULT: Preset("MobileNetV4-conv-small", "timm/mobilenetv4_conv_small.e2400_r224_in1k", mobilenet_v4),
+    "mobilenet-v2": Preset("MobileNetV2", "timm/mobilenetv2_100.ra_in1k", mobilenet_v2),
+    "resnet18": Preset("ResNet-18", "timm/resnet18.a1_in1k", resnet18),
 }

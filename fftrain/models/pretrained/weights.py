@@ -18,9 +18,7 @@ def read_weights(name: str, folder: Path | None) -> Tensors:
     from safetensors.numpy import load_file
 
     preset = PRETRAINED_PRESETS[name]
-    path = (
-        fetch(preset.repository, preset.megabytes) if folder is None else folder / FILE if folder.is_dir() else folder
-    )
+    path = fetch(preset.repository) if folder is None else folder / FILE if folder.is_dir() else folder
     try:
         return load_file(path)
     except (OSError, SafetensorError, TypeError) as error:
@@ -29,7 +27,7 @@ def read_weights(name: str, folder: Path | None) -> Tensors:
         ) from None
 
 
-def fetch(repository: str, megabytes: int) -> Path:
+def fetch(repository: str) -> Path:
     """A copy in the cache opens no connection."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # the client reads it once, as it is imported
     import huggingface_hub
@@ -37,7 +35,7 @@ def fetch(repository: str, megabytes: int) -> Path:
     cached = huggingface_hub.try_to_load_from_cache(repository, FILE)
     if isinstance(cached, str):
         return Path(cached)
-    log.info(f"Downloading {repository} ({megabytes} MB) from the Hugging Face hub. It is kept for later runs.")
+    log.info(f"Downloading {repository} from the Hugging Face hub. It is kept for later runs.")
     try:
         return Path(huggingface_hub.hf_hub_download(repository, FILE, token=False))
     except Exception as error:  # the client raises whatever its HTTP library does
