@@ -14,6 +14,8 @@ from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, name_key
 
 TASKS = ("classes", "numbers", "anomaly")
+# Whether data for a model that exists has that model's labels, perhaps new ones too, or none whatever its names say.
+Labelling = Literal["known", "new", "none"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +137,7 @@ class Wanted:
     labels: Optional[tuple[str, ...]] = None  # None if no model exists yet
     numbers: bool = False  # whether the labels are quantities
     anomalies: bool = False  # whether one label is normal, and any other an anomaly
+    labelling: Labelling = "known"
 
     def knows(self, label: Optional[str]) -> bool:
         if label is not None and self.anomalies and says_normal(label):
