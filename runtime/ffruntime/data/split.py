@@ -25,8 +25,13 @@ def with_groups(samples: Samples, kind: str) -> Samples:
     if len(sizes) > (1 - BY_CHANCE) * (len(samples) if samples.groups is None else len(np.unique(samples.groups))):
         return samples
     if len(sizes) == 1 and samples.groups is not None:
-        log.warning("Near-duplicates link all the groups, so validation will flatter the model.")
-        return samples
+        # Where most samples have a twin, the names were those of exposures or cameras, and the twins are the parts.
+        samples, names = replace(samples, groups=None), samples.groups
+        groups = find_groups(samples, kind)
+        sizes = np.bincount(groups)
+        if not len(np.unique(names)) < len(sizes) <= len(samples) / 2:
+            log.warning("Near-duplicates link all the groups, so validation will flatter the model.")
+            return replace(samples, groups=names)
     named = "" if samples.groups is None else ", with their subfolders or files,"
     log.info(
         f"Near-duplicates{named} put {sizes[sizes > 1].sum():,} of {len(samples):,} samples into "

@@ -82,6 +82,13 @@ def test_named_groups_survive_near_duplicates_that_link_them_all(caplog):
     assert (len(set(train.groups)), len(set(held.groups))) == (2, 1) and "link all the groups" in caplog.text
 
 
+def test_parts_are_the_groups_where_the_names_are_those_of_their_exposures():
+    x, scene = filmed(40, 6)
+    train, held = hold_out(with_groups(Samples(x, scene % 2, np.arange(240) % 6), "image"), 0.2, 0)
+    assert len(set(train.groups) | set(held.groups)) > 30
+    assert not set(train.groups) & set(held.groups)
+
+
 @pytest.mark.parametrize(("scenes", "frames"), [(3, 30), (40, 6), (200, 1)])
 def test_a_shake_of_three_pixels_leaves_a_scene_one_group(scenes, frames):
     random = np.random.default_rng(0)
