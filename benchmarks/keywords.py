@@ -2,15 +2,18 @@
 
 DS-CNN has MLPerf Tiny's shape, and reads ten cepstral coefficients of the same front end. It learns by backprop from
 the same made-up rooms, for as many steps, and runs in float. The noise of the test is real, and neither has heard it.
+The C library is built for this machine, with gcc.
 """
 
 import csv
+import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import click
 import numpy as np
+import soundfile
 import torch
 from torch import Tensor, nn
 
@@ -18,11 +21,14 @@ import ffexport
 import ffruntime
 import fftrain
 from ffruntime.data import Samples, load_samples
-from ffruntime.events.sources import sound_events
 from ffruntime.measure.accuracy import evaluate
 from fftrain.training.sound.room import Room
 from networks import ds_cnn
 from timing import print_markdown
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+from c_host import Builder
+from c_listener import build_listener
 
 COEFFICIENTS, FRAMES = 10, 49
 DS_CNN_MACS = 2_656_768
@@ -75,6 +81,26 @@ def score(events: Iterable[ffruntime.Event], listing: Path, background: tuple[st
     return f"{100 - 100 * len(left) / len(keywords):.1f}", false
 
 
+def stream_rows(model: ffruntime.Model, listen_in_c: Callable, folder: Path, name: str) -> list[list[object]]:
+    pcm, rate = soundfile.read(folder / f"stream-{name}.wav", dtype="int16")
+    stream = ffruntime.EventStream(model)
+    in_python = [event for block in np.array_split(pcm, len(pcm) // rate) for event in stream.feed(block)]
+    in_c = [
+        ffruntime.Event(start / rate, end / rate, model.labels[index], confidence)
+        for index, start, end, confidence in listen_in_c(pcm).events
+    ]
+    shared = set.intersection(*({(each.time, each.end, each.label) for each in found} for found in (in_python, in_c)))
+    return [
+        [
+            name,
+            where,
+            *score(found, folder / "stream.csv", stream.settings.background),
+            f"{len(shared)} of {len(found)}",
+        ]
+        for where, found in (("Python", in_python), ("C", in_c))
+    ]
+
+
 @click.command(help=__doc__)
 @click.argument("data", type=Path)
 @click.option("--model", type=Path, help="A checkpoint, in place of training one with the defaults.")
@@ -91,18 +117,15 @@ def main(data: Path, model: Path | None, seed: int, rival: bool) -> None:
         results = [evaluate(ours, test) for test in tests]
         figures = [f"{each.error:.1f}" for each in results] + [f"{each.unknown or 0:.1f}" for each in results]
         rows = [["ffedge, int8", f"{trained.summary.macs:,}", *figures]]
-        background = ffruntime.EventStream(ours).settings.background
-        streams = [
-            [name, *score(sound_events(ours, folder / f"stream-{name}.wav"), folder / "stream.csv", background)]
-            for name in ("quiet", "noisy")
-        ]
+        listen_in_c = build_listener(Builder(Path(scratch, "c")), trained.checkpoint.int8())
+        streams = [row for name in ("quiet", "noisy") for row in stream_rows(ours, listen_in_c, folder, name)]
     if rival:
         module = trained_rival(trained, load_samples(folder / "clean", ours.preprocessing, ours.task, "train"))
         with torch.no_grad():
             wrong = [module(torch.from_numpy(test.x)).argmax(1).numpy() != test.y for test in tests]
         rows += [["DS-CNN, float", f"{DS_CNN_MACS:,}", *(f"{100 * each.mean():.1f}" for each in wrong), "", ""]]
     print_markdown(["Network", "MACs", "Error, clean", "Noisy", "Unknown, clean", "Noisy"], rows)
-    print_markdown(["Stream", "Keywords found, %", "False events"], streams)
+    print_markdown(["Stream", "Run in", "Keywords found, %", "False events", "Events that both give"], streams)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ SWELLS_A_SECOND = (2, 6, 25)
 
 
 class Noise:
-    """Hiss of any colour, steady or swelling, with hums, notes and clatter in it."""
+    """Hiss of any colour, steady, swelling or throbbing, with hums, notes and clatter in it."""
 
     def __init__(self, sound: LogMel) -> None:
         self.frames, self.bands, self.seconds = sound.frames, sound.bands, sound.seconds
-        one, other = np.random.default_rng(0).standard_normal((2, sound.window + HISS_FRAMES * sound.hop))
+        one, other = np.random.default_rng(0).standard_normal((2, sound.clip + HISS_FRAMES * sound.hop))
         first, second, both = (sound.powers(white).astype(np.float32) + 1e-20 for white in (one, other, one + other))
         self._hiss = first / first.mean(axis=0)
         self._phases = (both - first - second) / (2 * np.sqrt(first * second))
@@ -42,15 +42,19 @@ class Noise:
         return knots * uniform(random, 0, bumps_db, count)
 
     def _bed(self, count: int, random: Generator) -> np.ndarray:
-        slope = uniform(random, -35, 20, count) * np.linspace(0, 1, self.bands, dtype=np.float32)
-        level = np.zeros((count, self.frames, self.bands), np.float32)
+        heights = np.linspace(0, 1, self.bands, dtype=np.float32)
+        beyond = (heights - uniform(random, 0.1, 0.8, count)) * np.sign(uniform(random, -1, 2, count))  # a cut-off
+        slope = uniform(random, -30, 20, count) * heights - beyond.clip(0) * uniform(random, -80, 80, count).clip(0)
+        turns = uniform(random, 2, 25, count) * np.linspace(0, self.seconds, self.frames, dtype=np.float32)[:, None]
+        throb = np.sin(2 * np.pi * (turns + uniform(random, 0, 1, count))) * uniform(random, -30, 12, count).clip(0)
+        level = slope + self.colours(count, random, 9) + throb
         for rate in SWELLS_A_SECOND:
             knots = max(round(rate * self.seconds), 1) + 1
             for regions, most_db in (1, 6), (6, 4):  # all bands together, and each region of them by itself
                 depth = np.maximum(uniform(random, -most_db, most_db, count), 0)
                 swells = random.standard_normal((count, knots, regions), np.float32) * depth
                 level += _ramps(knots, self.frames).T @ swells @ _ramps(regions, self.bands)
-        return at_unit_power(from_db(level + slope + self.colours(count, random, 9)) * self.hiss(count, random))
+        return at_unit_power(from_db(level) * self.hiss(count, random))
 
     def _hum(self, count: int, random: Generator) -> np.ndarray:
         return self._tones((count, 1), random) * self.hiss(count, random) ** 0.25

@@ -14,8 +14,9 @@ from fftrain.training.sound.noise import Noise, at_unit_power, from_db, gains, m
 
 NOISY, NOISE_DB = 0.75, (-25, 3)  # the share of brief sounds that get noise, and its level beside theirs
 PARTS, ONLY_NOISE = 0.12, 0.05  # the shares of them that are turned into something that is not their class
-WHOLE, PART = 0.93, (0.15, 0.6)  # the share of a sound that is in the window
+WHOLE, PART = 0.985, (0.15, 0.6)  # the share of a sound that is in the window
 TEMPO, PITCH = 0.15, 1 / 32  # the most that they change: as a logarithm, and as a share of the bands
+TILT_DB, BUMPS_DB = 16, 6  # the most by which a microphone colours them
 ECHOING, ECHO_SECONDS = 0.3, (0.1, 0.8)  # the share of sounds, and the time in which it falls by 60 dB
 RECORDED, VOICES = 0.35, 0.1  # the shares of noises that are the user's background, and a murmur of other clips
 AUDIBLE_DB = 30  # below a clip's loudest frame
@@ -111,12 +112,14 @@ class Room:
     def _coloured(self, powers: np.ndarray, random: Generator) -> np.ndarray:
         """By a microphone and by a room's walls."""
         count, frames, bands = powers.shape
-        tilt = uniform(random, -8, 8, count) * np.linspace(-0.5, 0.5, bands, dtype=np.float32)
-        powers = powers * from_db(tilt + self.noise.colours(count, random, 3))
+        tilt = uniform(random, -TILT_DB, TILT_DB, count) * np.linspace(-0.5, 0.5, bands, dtype=np.float32)
+        powers = powers * from_db(tilt + self.noise.colours(count, random, BUMPS_DB))
         rows = np.flatnonzero(random.random(count) < ECHOING)
-        delays = (np.arange(frames)[:, None] - np.arange(frames)).astype(np.float32) * self.sound.hop / self.sound.rate
-        decay = from_db(-60 * np.minimum(abs(delays) / uniform(random, *ECHO_SECONDS, len(rows)), 2)) * (delays > 0)
-        echo = at_unit_power(decay @ powers[rows] * self.noise.hiss(len(rows), random))
+        decay = from_db(-60 * self.sound.hop / self.sound.rate / uniform(random, *ECHO_SECONDS, len(rows)))[:, 0]
+        echo = np.pad(powers[rows, :-1], ((0, 0), (1, 0), (0, 0)))
+        for frame in range(1, frames):
+            echo[:, frame] += decay * echo[:, frame - 1]
+        echo = at_unit_power(echo * self.noise.hiss(len(rows), random))
         powers[rows] += echo * mean_power(powers[rows]) * gains(random, -15, 0, len(rows))
         return powers
 

@@ -19,6 +19,7 @@ from fftrain.training.sound.room import Room
 
 SMOOTHINGS, HOLDS = (1, 2, 3), (1, 2)
 THRESHOLDS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)
+FALSE_EVENT = 1.5  # costs as much as so many missed ones
 MOST_SCENES, MOST_REPEATS, SCENES_AT_ONCE = 800, 3, 50
 
 log = logging.getLogger("ffedge")
@@ -78,7 +79,7 @@ def _tuned_events(
     ]
     counts = np.array([[mistakes(trial) for trial in row] for row in trials])
     # A threshold's neighbours count too, so that it lies well inside a good range, and not at a lucky end of it.
-    costs = np.pad(counts.sum(axis=2), ((0, 0), (1, 1)), "edge")
+    costs = np.pad(counts @ (1, FALSE_EVENT), ((0, 0), (1, 1)), "edge")
     costs = costs[:, :-2] + 2 * costs[:, 1:-1] + costs[:, 2:]
     best = np.argwhere(costs == costs.min())
     row, column = best[len(best) // 2]

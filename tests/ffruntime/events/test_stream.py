@@ -117,12 +117,12 @@ def motion(name, rows, random):
     return np.sin(turns) * (name != "rest") + random.normal(0, 0.05, rows)
 
 
-def write_log(path, parts, random, who=("ann",)):
-    """At 10 Hz. A part without a name is a gap. The wearers' rows take turns."""
-    lines, row = ["seconds,who,x,doing"], 0
+def write_log(path, parts, random):
+    """At 10 Hz. A part without a name is a gap."""
+    lines, row = ["seconds,x,doing"], 0
     for name, rows in parts:
         for number, x in enumerate(motion(name, rows, random) if name else ()):
-            lines += [f"{500 + (row + number) / 10:.1f},{each},{x:.3f},{name}" for each in who]
+            lines += [f"{500 + (row + number) / 10:.1f},{x:.3f},{name}"]
         row += rows
     path.write_text("\n".join(lines) + "\n")
     return path
@@ -132,7 +132,7 @@ def write_log(path, parts, random, who=("ann",)):
 def moves(tmp_path_factory):
     folder = tmp_path_factory.mktemp("moves")
     log = write_log(folder / "log.csv", [("rest", 200), ("wave", 200), ("shake", 200)] * 4, np.random.default_rng(0))
-    options = {"predict": "doing", "window": 16, "ignore": "who", "background": "rest", "model": "8p,16", "epochs": 15}
+    options = {"predict": "doing", "window": 16, "background": "rest", "model": "8p,16", "epochs": 15}
     return exported(fftrain.fit(log, **options), folder)
 
 
@@ -144,6 +144,18 @@ def test_events_span_the_states_of_a_log(moves, events, tmp_path):
     spans = [(event["time"], event["end"]) for event in found]
     np.testing.assert_allclose(spans, [(10, 30), (30, 40), (100, 110)], atol=1.6)
     assert events(moves, "-", input=log.read_text()) == found
+
+
+def test_each_group_of_a_table_has_its_own_events(tmp_path, events):
+    def rows(levels):
+        random = np.random.default_rng(0)
+        cells = ((who, each[step]) for step in range(len(levels["a"])) for who, each in levels.items())
+        return "who,x,doing\n" + "".join(f"{who},{x + random.normal(0, 0.1)},{('idle', 'on')[x]}\n" for who, x in cells)
+
+    (tmp_path / "log.csv").write_text(rows(dict.fromkeys("abcdef", [0, 1] * 20)))
+    trained = fftrain.fit(tmp_path / "log.csv", predict="doing", group="who", background="idle", model="d8", epochs=20)
+    found = events(exported(trained, tmp_path), "-", input=rows({"a": [1] * 9 + [0] * 11, "b": [0] * 12 + [1] * 8}))
+    assert [(each["group"], each["time"], each["end"]) for each in found] == [("a", 0, 8), ("b", 12, 19)]
 
 
 def test_rows_in_a_live_loop(moves, passes):
