@@ -61,7 +61,7 @@ def suggest_model(preprocessing: Preprocessing) -> str:
     if max(height, width) < 4 or (preprocessing.kind in ("table", "series") and width == 1):
         return "d128,d64"
     if preprocessing.sound and height == 1:
-        return "32k5p,48k5p,64k5p,64k5"
+        return "32,32k5p,48k5p,64p,64k5"
     if min(height, width) == 1:
         return "32k5p,32k5p,48p,64"
     side = math.sqrt(height * width)
