@@ -105,7 +105,7 @@ class _Writer:
         if self.graph.is_quantized(op.inputs[0]) and self.graph.is_quantized(op.output):
             self.stored[op.output] = self.mean(self.operand(op), (1, 2), op.output)
         else:
-            self.store(op, self.mean(self.real(op.inputs[0]), (1, 2)))
+            self.store(op, self.channel_means(self.real(op.inputs[0])))
 
     @translate.register
     def _(self, op: Activation) -> None:
@@ -176,7 +176,7 @@ class _Writer:
             self.file.emit(Code.SLICE, [x, self.file.literal([0, 0, first, 0]), self.file.literal(shape)], shape)
             for first in (0, 1, op.lag)
         )
-        means = [self.mean(self.file.emit(Code.SQUARED_DIFFERENCE, [end, starts], shape), (1, 2)) for end in ends]
+        means = [self.channel_means(self.file.emit(Code.SQUARED_DIFFERENCE, [end, starts], shape)) for end in ends]
         self.store(op, self.join(means))
 
     @translate.register
@@ -309,6 +309,12 @@ class _Writer:
         shape = [1 if axis in axes else side for axis, side in enumerate(self.file.shape(x))]
         options = table(schema.ReducerOptionsT, keepDims=True)
         return self.file.emit(Code.MEAN, [x, self.file.literal(axes)], shape, like, options)
+
+    def channel_means(self, x: int) -> int:
+        """In float. XNNPACK adds long runs fastest, so with few channels it first adds whole rows."""
+        _, height, width, channels = self.file.shape(x)
+        by_rows = channels <= 32 and min(height, width) > 1
+        return self.mean(self.mean(x, (1,)), (2,)) if by_rows else self.mean(x, (1, 2))
 
     def join(self, parts: Sequence[int]) -> int:
         flat, options = [self.flatten(part) for part in parts], table(schema.ConcatenationOptionsT, axis=1)

@@ -29,6 +29,7 @@ SHORTEST_ROW = 8  # of a sample that has a roughness
 ROUGH_ROWS = 16  # it is read from at least this many
 FEWEST_PLACES = 16
 FEWEST_MACS = 10_000_000  # an engine runs a smaller network so fast that a second view would cost it over 5%
+KNOWN_SHARE = 0.9  # of every class at least, or all the false alarms could fall on a rare one that varies widely
 SOUND_MARGIN = 2.0  # on the threshold: the noise around a device is more varied than any that training makes up
 WHITENED_SHARE, ALWAYS_WHITENED = 0.1, 16  # a covariance may add this share to the weights' bytes, or be this wide
 
@@ -146,8 +147,9 @@ def fit_detector(network: Network, pooled: Arrays, y: np.ndarray, groups: Option
             centres = gaussians.whitened(centres - centres.mean(axis=0))
         means.append(centres)
         weights.append(share * (np.ones_like(gaussians.scale) if whitening else gaussians.scale**2))
-    distance, margin = network.detector[-1], SOUND_MARGIN if network.preprocessing.sound else 1.0
-    limit = margin * max(threshold(total.min(axis=1), groups), 1)
+    distance, nearest = network.detector[-1], total.min(axis=1)
+    by_class = (np.quantile(nearest[y == index], KNOWN_SHARE) for index in np.unique(y))
+    limit = max(threshold(nearest, groups), *by_class, 1) * (SOUND_MARGIN if network.preprocessing.sound else 1)
     parameters[distance.key("means")] = np.concatenate(means, axis=1)
     parameters[distance.key("weights")] = np.concatenate(weights)[None] / limit
     return {name: np.ascontiguousarray(array, np.float32) for name, array in parameters.items()}

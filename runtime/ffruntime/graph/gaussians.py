@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Optional
+from typing import Optional
 
 import numpy as np
 
@@ -107,13 +107,6 @@ def out_of_fold_by_class(
         gaussians = Gaussians.of(sum(others, first), rank, shrinkage, floor)
         distances[rows] = gaussians.distances(features[rows])
     return distances
-
-
-def out_of_fold(
-    features: np.ndarray, y: np.ndarray, groups: Optional[np.ndarray], classes: int, *how: Any, **named: Any
-) -> np.ndarray:
-    """[samples]: the distance to the nearest class."""
-    return out_of_fold_by_class(features, y, groups, classes, *how, **named).min(axis=1)
 
 
 def threshold(distances: np.ndarray, groups: Optional[np.ndarray] = None, false_alarms: float = FALSE_ALARMS) -> float:
