@@ -1,10 +1,15 @@
 """The C library against Python, and its cost on emulated cores: `python benchmarks/microcontroller.py DATA [PART...]`.
 
-DATA holds cifar10/, cifar10-shifted/ and streams/. It needs gcc, qemu-system-arm and the `emulate` extra.
+DATA holds cifar10/, cifar10-shifted/, commands/ and streams/.
+It needs gcc, qemu-system-arm and the `emulate` extra.
 """
 
+import itertools
 import sys
 import tempfile
+from collections import defaultdict
+from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 import click
@@ -16,6 +21,7 @@ import fftrain
 from ffboards import load_board
 from ffboards.emulate import Machine, cross_compile
 from ffexport.writers.c import emulate, footprint
+from ffmicro.layout.source import Source
 from ffruntime.data import load_samples
 from ffruntime.data.rows import read_rows
 from ffruntime.forecast.online import Online
@@ -121,6 +127,91 @@ def learning(data, model, folder):
             row(shift, in_python(None, None), *stats, *readout)
 
 
+def labels(data, model, folder):
+    """`learn_readout` alone, on 400 images that are collected in awkward ways, and tested on 2,000 others."""
+    network = read_checkpoint(model).int8()
+    plain_x, plain_y = cifar_images(data, network)
+    conditions = {"unchanged": (plain_x, plain_y)}
+    for shift in "blur", "turned":
+        saved = np.load(data / f"cifar10-shifted/{shift}-test.npz")
+        conditions[shift] = saved["x"], saved["y"]
+    table("Condition", "Before", *(f"{name}, worst of {SEEDS}" for name in COLLECTIONS))
+    with Builder(folder, FAST).build(network) as host:
+        for condition, (x, y) in conditions.items():
+            host.init("readout")
+            wrong = np.array([host.predict(image).index for image in x[:6000]]) != y[:6000]
+            before, worst = host.error(x[-2000:], y[-2000:]), dict.fromkeys(COLLECTIONS, 0.0)
+            for seed, (name, collect) in itertools.product(range(SEEDS), COLLECTIONS.items()):
+                random = np.random.default_rng(seed)
+                rows = random.permutation(6000)
+                picked, given = collect(y[rows], wrong[rows], random)
+                host.init("readout")
+                host.learn_readout(x[rows[picked]], given)
+                worst[name] = max(worst[name], host.error(x[-2000:], y[-2000:]) if host.learned_classes() else before)
+            row(condition, *(f"{error:.1f}" for error in (before, *worst.values())))
+
+
+def first(wanted, y):
+    rows = np.flatnonzero(wanted)[:400]
+    return rows, y[rows]
+
+
+SEEDS = 3
+COLLECTIONS = {
+    "Mixed": lambda y, wrong, random: first(y >= 0, y),
+    "Class by class": lambda y, wrong, random: (np.argsort(y[:400], kind="stable"), np.sort(y[:400])),
+    "Two classes": lambda y, wrong, random: first(np.isin(y, random.choice(10, 2, replace=False)), y),
+    "Corrections": lambda y, wrong, random: first(wrong, y),
+    "Shuffled labels": lambda y, wrong, random: (np.arange(400), random.permutation(y[:400])),
+}
+
+
+def teaching(data, model, folder):
+    """Each speaker of commands/new-words teaches three words in five takes. The figures are means over the speakers."""
+    trained = model if read_checkpoint(model).network.preprocessing.sound else fftrain.fit(data / "commands/clean")
+    exported = ffexport.export(trained, "host", folder / "bundle")
+    network, found = exported.network, defaultdict(list)
+    old = load_samples(data / "commands/clean", network.preprocessing, network.task, split="test")
+    old_x, old_names = np.asarray(old.x), np.array(network.task.labels)[old.y]
+
+    def words(path):
+        task = replace(network.task, labels=tuple(sorted(each.name for each in path.iterdir())))
+        samples = load_samples(path, network.preprocessing, task)
+        return np.asarray(samples.x), np.array(task.labels)[samples.y]
+
+    def record(side, predict, x, names):
+        heard, others = ([predict(sample) for sample in part] for part in (x, old_x))
+        right = np.array([label for label, _ in heard]) == names
+        known = ~np.array([unknown for _, unknown in heard], bool)
+        found[side].append([right.mean(), (right & known).mean(), np.mean([label for label, _ in others] != old_names)])
+
+    with Builder(folder, FAST).build(network) as host:
+
+        def in_c(sample):
+            return attrgetter("label", "unknown")(host.predict(sample))
+
+        record("Before", in_c, old_x[:1], "")
+        for speaker in sorted((data / "commands/new-words").iterdir()):
+            (x, names), test = words(speaker / "teach"), words(speaker / "test")
+            linux = ffruntime.load(exported.folder, state=tempfile.mkdtemp(dir=folder), label_unknown=True)
+            linux.finetune(speaker / "teach", add_classes=True)
+            record("Python", lambda sample, linux=linux: attrgetter("label", "unknown")(linux.predict(sample)), *test)
+            for side, rows in (
+                ("C", np.arange(len(x))),
+                ("C, takes shuffled", np.random.default_rng(0).permutation(len(x))),
+            ):
+                host.init("teach")
+                for take in rows:
+                    host.teach(x[take : take + 1], names[take])
+                record(side, in_c, *test)
+    table("", "Recall, %", "and not unknown, %", "Error on commands/clean, %")
+    for side, figures in found.items():
+        row(side, *(f"{100 * figure:.1f}" for figure in np.mean(figures, axis=0)))
+    source = Source(network, load_board("nano33ble"))
+    table("Bytes a class", *(f"Arena: {level}" for level in source.arena_bytes))
+    row(source.learning.taught_bytes, *source.arena_bytes.values())
+
+
 def shown(error, kept):
     return f"{error:.1f}" + ("" if kept else " (rejected)")
 
@@ -144,7 +235,7 @@ def stream(data, model, folder):
         row(name, *errors, footprint(network, load_board("nano33ble")).learning_ram_bytes["stream"])
 
 
-PARTS = {part.__name__: part for part in (agreement, cost, learning, stream)}
+PARTS = {part.__name__: part for part in (agreement, cost, learning, labels, teaching, stream)}
 
 
 @click.command(help=__doc__)

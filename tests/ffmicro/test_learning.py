@@ -97,21 +97,26 @@ def test_stats_counts_scenes_and_not_frames(plain, digits, reader, shuffled):
 
 @pytest.mark.parametrize("rule", ["energy", "group", "hinton", "mfan"])
 def test_readouts_learn_mirrored_digits_in_one_pass(plain, digits, reader, rule):
+    """A mirror makes a 2 of a 5, and only force teaches that."""
     train, x, y = digits
     mirrored = np.ascontiguousarray(x[:, :, ::-1])
     with plain.build(reader if rule == "energy" else train(rule)) as host:
         host.init("readout")
         before = host.error(mirrored[400:], y[400:])
         assert set(host.learn_readout(mirrored[:400], y[:400])) == {"OK"}
+        assert host.error(mirrored[400:], y[400:]) < 0.8 * before
+        assert host.learn_readout(x[:1], y[:1], force=True) == ["NOT_FRESH"]
+        host.unlearn()
+        assert set(host.learn_readout(mirrored[:400], y[:400], force=True)) == {"OK"}
         assert host.error(mirrored[400:], y[400:]) < before / 2
 
 
-def test_a_run_of_one_label_is_cut_short(plain, digits, reader):
+def test_a_forced_run_of_one_label_is_cut_short(plain, digits, reader):
     _, x, y = digits
     with plain.build(reader) as host:
         host.init("readout")
         before = host.error(x, y)
-        assert host.learn_readout(x[y == 3], y[y == 3])[3:6] == ["OK", "REJECTED", "REJECTED"]
+        assert host.learn_readout(x[y == 3], y[y == 3], force=True)[3:6] == ["OK", "REJECTED", "REJECTED"]
         assert host.learn_readout(x[:2], [-1, 10]) == ["BAD_ARGUMENT"] * 2
         assert host.error(x, y) < before + 1
 
@@ -134,10 +139,10 @@ def test_random_architectures_learn_and_save_under_the_sanitizers(sanitized, see
         exported = scores(host, x)
         host.init("readout")
         assert scores(host, x) == exported
-        for samples in np.zeros_like(x), x:
+        for samples, force in itertools.product((np.zeros_like(x), x), (False, True)):
             host.init("readout")
             assert host.learn_stats(samples) in ("OK", "REJECTED")
-            host.learn_readout(samples, np.arange(len(x)) % 2)
+            host.learn_readout(samples, np.arange(len(x)) % 2, force)
         learned = scores(host, x)
         assert learned != exported
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
@@ -176,7 +181,7 @@ def test_blocks_adapt_learn_and_save(plain, seed):
         assert host.error(dim[:100], y[:100]) > 60
         assert host.learn_stats(np.resize(dim, (48 * host.defines["STATS_STAGES"], *x.shape[1:]))) == "OK"
         assert host.error(dim[:100], y[:100]) < 30
-        assert set(host.learn_readout(dim[100:], renamed[100:])) == {"OK"}
+        assert set(host.learn_readout(dim[100:], renamed[100:], force=True)) == {"OK"}
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
         assert host.error(dim[:100], renamed[:100]) < 40  # it was wrong on nearly all
         assert host.memory()[-GUARD:] == b"\xa5" * GUARD
@@ -200,17 +205,18 @@ def test_with_every_convolution_frozen_only_the_readouts_learn(sanitized):
         host.init("readout")
         exported = scores(host, x)
         assert host.learn_stats(x) == "UNSUPPORTED"
-        host.learn_readout(x[:9], y[:9])
+        host.learn_readout(x, y)
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
         assert scores(host, x) != exported
 
 
-@pytest.mark.parametrize("level", ["stats", "readout"])
+@pytest.mark.parametrize("level", ["teach", "stats", "readout"])
 def test_the_arena_of_each_level_is_exact(plain, digits, reader, level):
     _, x, y = digits
     with plain.build(reader) as host:
         host.init(level)
-        host.learn_stats(x[:100])
+        assert host.teach(x[:2], "new") == ["OK"] * 2
+        assert (host.learn_stats(x[:100]) == "UNSUPPORTED") == (level == "teach")
         assert set(host.learn_readout(x[:9], y[:9])) == {"OK" if level == "readout" else "UNSUPPORTED"}
         assert (host.save(), host.load()) == ("OK", "OK")
         memory = host.memory()
@@ -234,7 +240,7 @@ def test_a_power_cut_leaves_the_old_state_or_the_new(plain, digits, reader, targ
             for moment in itertools.count():
                 host.flash(image)
                 restart()
-                host.learn_readout(x[3 * generation :][:3], y[3 * generation :][:3])
+                host.learn_readout(x[3 * generation :][:3], y[3 * generation :][:3], force=True)
                 new = "OK", scores(host, x)
                 status = host.save(moment // 2, eighths=3 * (moment % 2))
                 outcomes.append(restart())
@@ -291,7 +297,7 @@ def test_a_model_that_has_learned_takes_no_early_exit(plain, digits, reader, lev
     with plain.build(replace(reader, modes=reader.modes | {"early-exit": eager})) as host:
         host.init("readout")
         assert host.predict(x[0], "early-exit").layer == 1
-        host.learn_stats(x // 4 + 60) if level == "stats" else host.learn_readout(x[:9], y[:9])
+        host.learn_stats(x // 4 + 60) if level == "stats" else host.learn_readout(x, y)
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
         assert host.predict(x[0], "early-exit").scores.tobytes() == host.predict(x[0]).scores.tobytes()
 
@@ -299,14 +305,15 @@ def test_a_model_that_has_learned_takes_no_early_exit(plain, digits, reader, lev
 def test_levels_are_left_out_one_by_one_as_flash_shrinks(plain, digits, reader, tmp_path):
     board, path = load_board("nano33ble"), tmp_path / "board.toml"
     least_ram = replace(board, ram_bytes=board.reserved_ram_bytes + footprint(reader, board).ram_bytes)
-    for levels in ("stats",), ():
+    for levels in ("teach", "stats"), ("teach",), ():
         flash = board.reserved_flash_bytes + footprint(reader, board).flash_bytes - 1
         path.write_text(f'extends = "nano33ble"\nflash_bytes = {flash}')
         board = load_board(str(path))
         header = write_library(reader, board, "model", "one")["src/ff_model.h"]
         assert footprint(reader, board).levels == levels
         assert b"FFM_READOUT is left out" in header and b"learn_readout" not in header
-        assert (b"learn_stats" in header) == (b"_save" in header) == bool(levels)
+        assert (b"learn_stats" in header) == ("stats" in levels)
+        assert (b"_teach" in header) == (b"_save" in header) == bool(levels)
         with plain.build(reader, str(path)) as host:
             assert host.error(*digits[1:]) < 10
     assert footprint(reader, board).flash_bytes == footprint(reader, least_ram).flash_bytes

@@ -64,7 +64,7 @@ def emulate(network: Network, board: Board) -> Emulation:
     source, sizes = checked_source(_never_stopping(network), board)
     files = render(source, sizes, PREFIX, "", SOURCES)
     try:
-        firmware = cross_compile(files, board, re.findall(r"ffm_status (\w+)", files[f"src/{PREFIX}.h"].decode()))
+        firmware = cross_compile(files, board, re.findall(r"\b(ff_\w+)\(.*\);", files[f"src/{PREFIX}.h"].decode()))
     except BoardError as error:
         raise OptionError(f"{error} Or leave out --emulate.") from None
     machine, size, sample = (

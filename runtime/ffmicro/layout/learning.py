@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ffmicro.layout.classes import Labelled, Teaching, conditions_bytes
 from ffmicro.layout.operations import filter_depth
 from ffmicro.layout.schedule import Step, schedule_pass
 from ffmicro.layout.syntax import WORD
@@ -14,15 +15,18 @@ from ffruntime.graph.calibrate import normalised
 from ffruntime.graph.network import INPUT, ONE_PASS, Network
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.taught import teaching_tensors
 from ffruntime.learn.checks.class_fit import LEAST_STRENGTH, most_telling
 from ffruntime.learn.levels import stats
 from ffruntime.learn.levels.descent import readouts_of
-from ffruntime.learn.memory import READOUT, STATS
+from ffruntime.learn.memory import READOUT, STATS, can_learn
 from ffruntime.learn.samples import FEWEST_GROUPS
 
+TEACH = "teach"
 HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES = 32, 36, 12
 MEASURED_CHANNEL_BYTES, COMPARISON_BYTES = 32, 40  # of scratch, in learn/stats.c
 LEAST_DECISIVENESS = 0.9  # of that in training: the mean confidence, less the chance that two answers are the same
+UNCHECKED = dict.fromkeys(("judged_stage", "centres", "least_strength", "least_decisiveness", "fewest_scenes"), 0)
 # Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.
 TRANSFORMED_BYTES, WIDEST_COVARIANCE = 6144, 32
 
@@ -30,31 +34,49 @@ TRANSFORMED_BYTES, WIDEST_COVARIANCE = 6144, 32
 class Learning:
     """The arena is the programs' tensors, a tally, then the state: a header, and what each level has learned.
 
-    A level's state ends on a whole program unit, so that it goes to flash straight from the arena.
+    A level's state ends on a whole program unit, so that it goes to flash straight from the arena. A saved state is
+    known by a hash of `offsets`. They leave out the room for classes, which follows the header and may differ in size.
     """
 
     kind = "learning"
 
-    def __init__(self, network: Network, inference_bytes: int, program_bytes: int) -> None:
+    def __init__(self, network: Network, inference_bytes: int, program_bytes: int, spare_classes: int = 0) -> None:
         self.network, self._unit = network, math.lcm(program_bytes, WORD)
         terms = {term for mode in network.modes.values() for stop in mode.exits for term in stop.terms}
+        classifies, learns = network.task.classifies, can_learn(network)
         # A regressor's answer may lie in the very shift that `stats` would take out.
-        used = network.graph(terms).ops if network.task.classifies else ()
+        used = network.graph(terms).ops if classifies and learns else ()
         self.convs = [op for layer in network.layers for op in layer.convolutions if op in used]
-        self.readouts = {op: number for op, number in readouts_of(network).items() if self._step_scale(op, number)}
-        keep = [name for op in self.readouts for name in (op.inputs[0], op.output)]
-        self.schedule = schedule_pass(network, keep, [op.output for op in self.convs])
+        self.readouts = {op: n for op, n in readouts_of(network).items() if learns and self._step_scale(op, n)}
         self.covariances = self._choose_covariances()
+        self.spare_classes = spare_classes if teaching_tensors(network) else 0
+        self.teaching = Teaching(network, spare_classes) if self.spare_classes else None
+        self.labelled = Labelled(network, self.readouts) if classifies and self.readouts else None
+        parts = [part for part in (self.teaching, self.labelled) if part]
+        self._detector = network.detector[-1] if classifies and network.detector else None
+        keep = [name for op in self.readouts for name in (op.inputs[0], op.output)]
+        keep += [*(name for part in parts for name in part.keep), *(self._detector.inputs if self._detector else ())]
+        self.schedule = schedule_pass(network, keep, [op.output for op in self.convs])
 
-        self.offsets: dict[str, int] = {}  # in the state
-        self.state_bytes: dict[str, int] = {}  # by level
+        self.offsets: dict[str, int] = {}
+        self.base_bytes: dict[str, int] = {}  # by level: the state without any class statistics
         channels = {op.output: CHANNEL_BYTES * len(self._weight(op)) for op in self.convs}
         self._lay_out(STATS, channels | {f"{op.output}.weight": self._weight_bytes(op) for op in self.covariances})
         self._lay_out(READOUT, {op.output: self._correction_bytes(op) for op in self.readouts})
-        self.tally_offset = max(inference_bytes, self.schedule.arena_bytes)
+        self.taught_offset = HEADER_BYTES + conditions_bytes(network) * classifies
+        self.taught_bytes = self.teaching.class_bytes if self.teaching else 0
+        taught_end = self.taught_offset + self.spare_classes * self.taught_bytes
+        self.class_bytes = round_up(taught_end - HEADER_BYTES, self._unit)
+        self.places = {name: offset + self.class_bytes for name, offset in self.offsets.items()}  # in the state
+        self.state_bytes = self._state_bytes()
+
+        scratch = max((part.scratch_bytes for part in parts), default=0)
+        self.tally_offset = max(inference_bytes, self.schedule.arena_bytes + scratch)
         self.state_offset = self.tally_offset + TALLY_BYTES
         least = self.state_bytes.get(STATS, 0) + self._scratch_bytes()
-        self.arena_bytes = {level: self.state_offset + max(size, least) for level, size in self.state_bytes.items()}
+        self.arena_bytes = {
+            level: self.state_offset + max(size, least * (level != TEACH)) for level, size in self.state_bytes.items()
+        }
 
     @property
     def stage_count(self) -> int:
@@ -63,6 +85,7 @@ class Learning:
     def describe(self, translator: Translator) -> dict[str, Any]:
         """The fields of an ffm_learning."""
         steps, arrays = {step.op: step for step in self.schedule.steps}, self.network.parameters
+        detector = self._detector
         stages = [stage for op in self.convs for stage in self._stages(translator, steps[op], op)]
         readouts = [
             {
@@ -82,10 +105,43 @@ class Learning:
             "stages": translator.define("stages", "ffm_stage", stages),
             "readouts": translator.define("readouts", "ffm_readout", readouts),
             "largest_gain": stats.LARGEST_GAIN,
-            **(self._check(translator, steps) if self.convs else {}),
+            **(self._check(translator, steps) if self.convs else UNCHECKED),
             "target_gain": translator.define("target_gain", "float", arrays.get("target.gain", ())),
             "target_offset": translator.define("target_offset", "float", arrays.get("target.offset", ())),
+            "detector": translator.describe(steps[detector]) if detector else "NULL",
+            "detected": self.schedule.tensors[detector.inputs[0]].offset if detector else 0,
+            "usual_distance": float(detector.array(arrays, "weights").sum()) if detector else 0.0,
         }
+
+    def describe_classes(self, translator: Translator) -> dict[str, Any]:
+        """The fields of an ffm_classes."""
+        labelled = teaching = "NULL"
+        if self.labelled:
+            fields = self.labelled.describe(translator, self.schedule, self._labelled_offset)
+            labelled = "&" + translator.define("labelled", "ffm_labelled", fields)
+        if self.teaching:
+            teaching = "&" + translator.define(
+                "teaching", "ffm_teaching", self.teaching.describe(translator, self.schedule)
+            )
+        return {
+            "revision": ["ffm_choose_program"],
+            "learning": "&learning",
+            "labelled": labelled,
+            "teaching": teaching,
+            "scratch": self.schedule.arena_bytes,
+        }
+
+    @property
+    def _labelled_offset(self) -> int:
+        """A classifier has either class statistics or corrections, so they share their room."""
+        return self.places[next(iter(self.readouts)).output]
+
+    def _state_bytes(self) -> dict[str, int]:
+        sizes = {TEACH: round_up(HEADER_BYTES, self._unit)} if self.teaching else {}
+        sizes = {level: size + self.class_bytes for level, size in (sizes | self.base_bytes).items()}
+        if self.labelled:
+            sizes[READOUT] = max(sizes[READOUT], round_up(self._labelled_offset + self.labelled.bytes, self._unit))
+        return sizes
 
     def _check(self, translator: Translator, steps: dict[Any, Step]) -> dict[str, Any]:
         """The fields by which a round of `stats` is judged."""
@@ -141,11 +197,11 @@ class Learning:
         return chosen
 
     def _lay_out(self, level: str, sizes: dict[str, int]) -> None:
-        end = max(self.state_bytes.values(), default=HEADER_BYTES)
+        end = max(self.base_bytes.values(), default=HEADER_BYTES)
         for name, size in sizes.items():
             self.offsets[name], end = end, end + size
         if sizes:
-            self.state_bytes[level] = round_up(end, self._unit)
+            self.base_bytes[level] = round_up(end, self._unit)
 
     def _weight(self, op: Conv | Linear) -> np.ndarray:
         return op.array(self.network.parameters, "weight")

@@ -1,4 +1,5 @@
-/* The level `readout`: one step of gradient descent per labelled sample, on each readout's own loss.
+/* The level `readout` of a regressor, and of a classifier whose labels are given a new meaning: one step of gradient
+ * descent per sample, on each readout's own loss. Nothing checks the outcome.
  *
  * A chip sees each sample once, so the steps are made to count. Features are centred on their running mean, and a
  * step is divided by their squared length, which makes the rate the share of the error that the step corrects. */
@@ -59,16 +60,15 @@ static float haste_after(float *mistakes, const float *probabilities, int32_t cl
     return ffm_clamp(*mistakes / USUAL_MISTAKES, 1.0f, 3.0f);
 }
 
-ffm_status ffm_learn_label(const ffm_learning *learning, ffm_model *model, const void *input, int32_t label) {
+ffm_status ffm_force_label(const ffm_learning *learning, ffm_model *model, const void *input, int32_t label) {
     const int32_t classes = learning->network->outputs;
     ffm_result result;
     ffm_status status = ffm_can_learn(learning->network, model, FFM_READOUT);
     if (status != FFM_OK) return status;
     ffm_tally *tally = ffm_tally_of(model);
-    if (tally->seen) return FFM_PENDING;
-    if (label < 0 || label >= classes) return FFM_BAD_ARGUMENT;
+    if (ffm_header_of(model)->adapted & FFM_LABELLED) return FFM_NOT_FRESH;
     if (label == tally->label && tally->repeats == MOST_REPEATS) return FFM_REJECTED;
-    if ((status = ffm_run(learning->program, model, input, &result)) != FFM_OK) return status;
+    if ((status = ffm_run_labelled(learning, model, input, label, &result)) != FFM_OK) return status;
 
     tally->repeats = label == tally->label ? tally->repeats + 1 : 1;
     tally->label = label;

@@ -54,15 +54,12 @@ static void append(series *to, float value, float count) {
     to->latest = value;
 }
 
-/* Welford's update, which keeps its precision where the mean dwarfs the spread. */
 static void on_sums(const ffm_watch *watch, const int32_t *sums) {
     const observer *self = (const observer *)watch;
     const float share = 1.0f / (float)++self->tally->count;
     channel *seen = self->scratch;
     for (int32_t c = 0; c < watch->op->output.channels; c++, seen++) {
-        const float gap = (float)sums[c] - seen->all.mean;
-        seen->all.mean += share * gap;
-        seen->all.variance += share * ((1.0f - share) * gap * gap - seen->all.variance);
+        ffm_add_moment(&seen->all, (float)sums[c], share);
         seen->sum += (float)sums[c];
     }
 }
@@ -119,7 +116,7 @@ static void match_channels(const ffm_learning *learning, const observer *stage, 
     const ffm_moments *trained = stage->stage->moments;
     const channel *seen = stage->scratch;
     ffm_tally *tally = stage->tally;
-    float spread = 1e-12f, steps = 0.0f, offsets = 1e-12f, logs = 0.0f;
+    float spread = 1e-12f, steps = 0.0f, offsets = 1e-12f, logs = 0.0f, contrast = 0.0f;
     for (int32_t c = 0; c < op->output.channels; c++) {
         const standing now = standing_of(stage, channels, c, learning->largest_gain);
         const float variance = seen[c].all.variance + 1.0f, offset = (now.mean - trained[c].mean) / now.gain;
@@ -127,10 +124,11 @@ static void match_channels(const ffm_learning *learning, const observer *stage, 
         steps += seen[c].means.steps / variance;
         offsets += offset * offset / variance;
         logs += now.wanted_gain / now.gain + now.gain / now.wanted_gain - 2.0f; /* nearly the squared log */
+        contrast += now.wanted_gain + 1.0f / now.wanted_gain - 2.0f; /* with what sharpening the filters has taken */
     }
     if (op == learning->stages->op) {
         tally->scenes = samples / ffm_clamp((float)tally->returns, 1.0f, samples);
-        tally->contrast = logs / (float)op->output.channels;
+        tally->contrast = contrast / (float)op->output.channels;
     }
     tally->scenes = ffm_clamp(0.5f * steps / spread, 1.0f, tally->scenes);
     const float noise = 2.0f * spread / tally->scenes; /* the deviations stray about as much as the means */
@@ -226,6 +224,7 @@ static ffm_status compare(const ffm_learning *learning, ffm_model *model, const 
     const float before = likeness(learning, seen, op->channels, was.index, 0.0f);
     if ((status = ffm_run(learning->program, model, input, &now)) != FFM_OK) return status;
     const float after = likeness(learning, seen, learned_channels(model, op), now.index, (float)count);
+    ffm_meet(learning, model, ffm_conditions_of(model));
     float *answers = (void *)(both->channels + op->output.channels);
     both->pairs += 2.0f * answers[now.index]++ + 1.0f;
     both->sureness += now.confidence;
@@ -273,9 +272,9 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     if (++tally->seen < samples) return FFM_PENDING;
 
     tally->seen = 0;
-    ffm_header_of(model)->adapted = (uint32_t)is_sound(learning, &seen, (float)count);
+    ffm_header_of(model)->adapted = is_sound(learning, &seen, (float)count) ? FFM_ADAPTED : 0;
     clear_scratch(model, &seen); /* the readouts start there */
     if (ffm_has_learned(model)) return FFM_OK;
-    ffm_forget(model);
+    ffm_unlearn(learning->network, model);
     return FFM_REJECTED;
 }
