@@ -31,6 +31,7 @@ from fftrain.checkpoint import CONVERT, Checkpoint, read_checkpoint
 from fftrain.trained import Trained
 
 DEFAULT_FOLDER = "bundle"
+MOST_SPARE_CLASSES = 256
 
 log = logging.getLogger("ffedge")
 
@@ -54,9 +55,11 @@ def export(
     precision: str = "int8",
     data: str | Path | None = None,
     force: bool = False,
+    spare_classes: int | None = None,
 ) -> Export:
     """Write a bundle for `target`, as `ffexport` does. If anything fails, `output` stays as it was."""
     board = _with_formats(load_board(target), formats)
+    board = board if spare_classes is None else _with_spare_classes(board, spare_classes)
     folder = Path(output or DEFAULT_FOLDER)
     if not isinstance(model, str | PathLike | Trained):
         raise OptionError(f"The model is a {type(model).__name__}. Give a checkpoint's path, or a Trained.\n{CONVERT}")
@@ -117,6 +120,14 @@ def _with_formats(board: Board, formats: Sequence[str]) -> Board:
             hint = " C is for microcontrollers; see --list-targets." if name == "c" else ""
             raise OptionError(f"The target {board.name} takes {' and '.join(board.formats)}, not {name!r}.{hint}")
     return replace(board, formats=tuple(name for name in board.formats if name in wanted or not wanted))
+
+
+def _with_spare_classes(board: Board, count: int) -> Board:
+    if "c" not in board.formats:
+        raise OptionError("Only the C library needs room for new classes. Leave out --spare-classes.")
+    if not isinstance(count, int) or not 0 <= count <= MOST_SPARE_CLASSES:
+        raise OptionError(f"--spare-classes cannot be {count!r}. Give a whole number from 0 to {MOST_SPARE_CLASSES}.")
+    return replace(board, spare_classes=count)
 
 
 @contextmanager

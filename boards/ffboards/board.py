@@ -57,6 +57,7 @@ class Board:
     sectors_bytes: tuple[int, ...] = ()  # every sector in order, where they differ in size
     program_bytes: int = 0
     state_unit_bytes: int = 0  # what a saved state's parts are aligned to, if not to `program_bytes`
+    spare_classes: int = -1  # that the C library has room to be taught; -1 leaves it to the export
     timed_like: str = ""  # the core whose published runs stand in for this one's, where it has none
     slowdown: float = 1  # of the engine's build here, against one that is tuned for the core
     machine: str = ""  # what /proc/device-tree/model contains on it

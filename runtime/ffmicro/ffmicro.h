@@ -16,13 +16,14 @@ typedef enum {
     FFM_REJECTED,     /* learning from these samples would have done harm, so the model is as it was */
     FFM_NO_STATE,     /* neither slot holds a whole state */
     FFM_OTHER_MODEL,  /* the slots hold only another export's state, which is ignored */
-    FFM_FLASH_ERROR   /* a callback failed, or the flash did not keep what was written */
+    FFM_FLASH_ERROR,  /* a callback failed, or the flash did not keep what was written */
+    FFM_FULL          /* every spare class has been taught */
 } ffm_status;
 
 typedef enum { FFM_ONE_PASS, FFM_MULTI_PASS, FFM_EARLY_EXIT, FFM_MODES } ffm_mode;
 
-/* How much may be learned. FFM_READOUT includes FFM_STATS. FFM_STREAM is for forecasters, which have no other. */
-typedef enum { FFM_INFERENCE, FFM_STATS, FFM_READOUT, FFM_STREAM, FFM_LEVELS } ffm_level;
+/* How much may be learned. FFM_READOUT includes FFM_STATS, which includes FFM_TEACH. FFM_STREAM is for forecasters. */
+typedef enum { FFM_INFERENCE, FFM_STATS, FFM_READOUT, FFM_STREAM, FFM_TEACH, FFM_LEVELS } ffm_level;
 
 typedef struct {
     const float
@@ -33,6 +34,7 @@ typedef struct {
     int32_t layer;     /* the layer that answered, counting from 1 */
     float anomaly;     /* how unlike the training data the sample is; 0 if the model has no such score */
     int32_t unknown;   /* whether that is above 1. The label is then only the best of wrong answers */
+    int32_t count;     /* of the scores: the model's outputs and, once a class is taught, its spare classes too */
 } ffm_result;
 
 /* One running model. The caller owns it and its arena; the fields belong to the library. */
@@ -41,6 +43,7 @@ typedef struct {
     uint8_t *work, *state;
     const struct ffm_watch *watch;
     ffm_level level;
+    const struct ffm_revision *revision;
 } ffm_model;
 
 /* Access to the two slots, which lie one after the other. Offsets count from the start of the first.

@@ -18,7 +18,7 @@ ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level leve
     if ((unsigned)level >= FFM_LEVELS || !network->arena_bytes[level]) return FFM_UNSUPPORTED;
     if (!arena || (uintptr_t)arena % 4 || bytes < network->arena_bytes[level]) return FFM_BAD_ARENA;
     uint8_t *work = arena;
-    *model = (ffm_model){network, work, level == FFM_INFERENCE ? NULL : work + network->state_offset, NULL, level};
+    *model = (ffm_model){network, work, level == FFM_INFERENCE ? NULL : work + network->state_offset, NULL, level, NULL};
     ffm_forget(model);
     return FFM_OK;
 }
@@ -35,7 +35,16 @@ ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void 
     if ((unsigned)mode >= FFM_MODES || !network->modes[mode]) return FFM_UNSUPPORTED;
     /* The exits' thresholds hold for the exported weights and the training data, and a chip cannot tune them again. */
     if (mode == FFM_EARLY_EXIT && ffm_has_learned(model)) mode = FFM_ONE_PASS;
-    return ffm_run(network->modes[mode], model, input, result);
+    const ffm_program usual = network->modes[mode];
+    return ffm_run(model->revision ? model->revision->choose(model, usual) : usual, model, input, result);
+}
+
+const char *ffm_label(const ffm_model *model, int32_t index) {
+    if (!model || !model->network || !model->network->labels || index < 0) return NULL;
+    const int32_t spare = index - model->network->outputs;
+    if (spare < 0) return model->network->labels[index];
+    if (!model->state || spare >= model->network->spare_classes) return NULL;
+    return *ffm_name_at(model, spare) ? ffm_name_at(model, spare) : NULL;
 }
 
 ffm_status ffm_run(ffm_program program, ffm_model *model, const void *input, ffm_result *result) {
@@ -59,6 +68,7 @@ float ffm_answer(const ffm_model *model, const void *scores, int32_t layer, ffm_
     int32_t best = 0;
     for (int32_t i = 1; i < network->outputs; i++) best = values[i] > values[best] ? i : best;
     result->scores = values;
+    result->count = network->outputs;
     result->layer = layer;
     result->label = network->labels ? network->labels[best] : NULL;
     result->index = network->labels ? best : -1;

@@ -16,7 +16,24 @@ typedef struct ffm_network {
     /* For learning the arena has three parts: the programs' tensors, an ffm_tally, and the state, which is saved. */
     uint32_t tally_offset, state_offset;
     uint32_t state_bytes[FFM_LEVELS];
+    int32_t spare_classes;
+    uint32_t taught_offset, taught_bytes; /* where the state holds those, and the size of each; it starts with its name */
 } ffm_network;
+
+#define FFM_NAME_BYTES 32
+
+/* Chooses the program that answers, given the mode's. Only learning sets it, so a firmware that just predicts links none
+ * of that code. */
+typedef struct ffm_revision {
+    ffm_program (*choose)(const ffm_model *model, ffm_program usual);
+} ffm_revision;
+
+static inline char *ffm_name_at(const ffm_model *model, int32_t spare) {
+    return (char *)model->state + model->network->taught_offset + (uint32_t)spare * model->network->taught_bytes;
+}
+
+/* The name of an exported or a taught class, or null if no class has this index. */
+const char *ffm_label(const ffm_model *model, int32_t index);
 
 ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level level, void *arena, size_t bytes);
 ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode,

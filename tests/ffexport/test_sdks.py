@@ -113,7 +113,7 @@ def test_the_esp32s3_writes_16_bytes_at_a_time_and_loads_what_was_written_4_at_a
     with builder.build(network, str(tmp_path / "old.toml")) as old, builder.build(network, "esp32s3") as new:
         assert new.defines["PROGRAM_BYTES"] == 16
         old.init("readout"), new.init("readout")
-        old.learn_readout(x[:4], [0, 1, 0, 1])
+        old.learn_readout(x[:4], [0, 1, 0, 1], force=True)
         assert old.save() == "OK"
         new.flash(old.flash())
         assert (new.load(), new.save(), new.init("readout"), new.load()) == ("OK", "OK", None, "OK")

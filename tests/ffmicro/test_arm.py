@@ -118,13 +118,13 @@ def test_learning_on_each_core_matches_the_host_within_the_stated_stack_and_code
     with plain.build(network, target) as host:
         host.init("readout")
         host.learn_stats(x)
-        host.learn_readout(x[:6], labels)
+        host.learn_readout(x[:6], labels, force=True)
         wanted, size = host.predict(x[7]).scores, host.arena_bytes("readout")
     model, result, arena, *samples = map(machine.place, (bytes(64), bytes(64), bytes(size), *map(bytes, x)))
     machine.call("ff_model_init", model, 2, arena, size)
     depths = [machine.stack_bytes("ff_model_learn_stats", model, sample, len(x)) for sample in samples]
     depths += [
-        machine.stack_bytes("ff_model_learn_readout", model, samples[i], int(label)) for i, label in enumerate(labels)
+        machine.stack_bytes("ff_model_force_readout", model, samples[i], int(label)) for i, label in enumerate(labels)
     ]
     machine.call("ff_model_predict", model, samples[7], 0, result)
     np.testing.assert_allclose(scores_at(machine, result, network), wanted, atol=0.01)

@@ -10,6 +10,7 @@ import fftrain
 from block_networks import float_blocks
 from ffboards import load_board
 from ffexport.writers.c import footprint
+from ffmicro.layout.classes import with_blank_gaussians
 from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.detector import with_detector
 from ffruntime.graph.exits import Plan
@@ -69,7 +70,7 @@ def sizes_by_choice_of_exits(network, plans):
             ends = [n for n in (stops if name == "early-exit" else stops[-1:]) if n in terms] or [max(terms)]
             exits = (Exit(end, tuple(terms[n] for n in terms if n <= end), 0.1 * len(modes) + 0.5) for end in ends)
             modes[name] = Mode(plan.labels, tuple(exits), 0.0)
-        yield footprint(with_detector(replace(network, modes=modes)), load_board("pico"))
+        yield footprint(with_blank_gaussians(with_detector(replace(network, modes=modes))), load_board("pico"))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -18,7 +18,9 @@ import pytest
 import ffexport
 import ffruntime
 import fftrain
+from ffruntime.data import Samples
 from ffruntime.engines import ENGINES
+from fftrain.training.familiar import grouped, with_class_statistics
 
 pytest_plugins = ["c_fixtures"]
 
@@ -141,6 +143,25 @@ def test_new_firmware_loads_the_old_flash_and_learns_on(plain, old, samples):
             host.learn_readout(x, y)
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
         assert error(host.predict, x, y) < 0.75 * before
+
+
+@pytest.mark.parametrize("name", ["energy", "hinton"])
+def test_the_old_flash_loads_from_either_slot_once_a_checkpoint_has_class_statistics(plain, old, samples):
+    checkpoint, (x, y) = fftrain.load(old.folder / "model.pt").checkpoint, samples
+    network = with_class_statistics(checkpoint, grouped(Samples(x, (y - 1) % 3))).int8()
+    image = (old.folder / "readout.flash").read_bytes()
+    board = old.folder / "roomy.toml"
+    board.write_text(f'extends = "{old.board}"\nspare_classes = 30')
+    with plain.build(network, str(board), checkpoint.model_id("int8")) as host:
+        assert 2 * host.defines["SLOT_BYTES"] > len(image)
+        for content in image, image[len(image) // 2 :] + image[: len(image) // 2]:
+            host.init("readout")
+            host.flash(content.ljust(2 * host.defines["SLOT_BYTES"], b"\xff"))
+            assert host.load() == "OK"
+            assert_answers(host.predict, x, old.flash["readout"])
+            assert (host.teach(x[:1], "new"), host.save(), host.load()) == (["OK"], "OK", "OK")
+            assert (host.taught()[0], host.roll_back(), host.taught()[0]) == ("new", "OK", "")
+            assert_answers(host.predict, x, old.flash["readout"])
 
 
 @pytest.mark.parametrize("name", FORECASTERS)

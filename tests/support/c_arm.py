@@ -85,7 +85,7 @@ def scores_at(machine, result, network):
 def whole_library(network, board):
     """A firmware with every function of the model's header."""
     files = sources(network, board)
-    return cross_compile(files, board, re.findall(r"ffm_status (ff_\w+)", files["src/ff_model.h"].decode()))
+    return cross_compile(files, board, re.findall(r"\b(ff_\w+)\(.*\);", files["src/ff_model.h"].decode()))
 
 
 def labels_from_qemu(network, images, folder):

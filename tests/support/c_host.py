@@ -16,6 +16,7 @@ from ffruntime.graph.network import MODES
 HERE = Path(__file__).parent / "c"
 STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Werror")
 GUARD = 64
+RESULT = struct.Struct("iififi32s")  # what follows the scores in a reply
 PLAIN = ("gcc", "-O2", f"-DGUARD={GUARD}")
 SANITIZED = ("gcc", "-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-DGUARD=0")
 
@@ -25,6 +26,9 @@ class Answer(NamedTuple):
     index: int
     confidence: float
     layer: int
+    anomaly: float
+    unknown: bool
+    label: str  # cut to 31 bytes
     activations: np.ndarray  # every int8 tensor in the order of writing, if they were asked for
 
 
@@ -109,13 +113,31 @@ class Host:
                 return status
         raise AssertionError("The round did not end.")
 
-    def learn_readout(self, x, y):
+    def learn_readout(self, x, y, force=False):
         """The status that each sample got."""
         if self.network.task.classifies:
-            return [self._send("r", label, data=sample.tobytes())[0] for sample, label in zip(x, y, strict=True)]
+            return [self._send("r", label, force, sample.tobytes())[0] for sample, label in zip(x, y, strict=True)]
         return [
             self._send("r", data=np.append(*pair).astype(np.float32).tobytes())[0] for pair in zip(x, y, strict=True)
         ]
+
+    def learned_classes(self):
+        return struct.unpack("i", self._ask("N"))[0]
+
+    def unlearn(self):
+        self._ask("U")
+
+    def teach(self, x, name):
+        """The status that each sample got."""
+        return [self._send("T", sample.nbytes, data=sample.tobytes() + name.encode() + b"\0")[0] for sample in x]
+
+    def remove_class(self, name):
+        return self._send("X", data=name.encode() + b"\0")[0]
+
+    def taught(self):
+        """The name in each spare place, or an empty one."""
+        first = self.network.task.outputs
+        return [self._ask("L", first + place).decode() for place in range(self.defines["SPARE_CLASSES"])]
 
     def forecast(self, rows):
         """The forecast after each row, or NaN where there is none yet. A row of None is a gap."""
@@ -133,14 +155,19 @@ class Host:
     def load(self):
         return self._send("l")[0]
 
+    def roll_back(self):
+        return self._send("l", True)[0]
+
     def flash(self, content=b""):
         """Overwrite the start of the flash, and return all of it."""
         return self._ask("f", len(content), data=content)
 
     def _answer(self, reply):
-        start = len(reply) - 12 - 4 * self.network.task.outputs
-        scores, activations = np.frombuffer(reply[start:-12], np.float32), np.frombuffer(reply[:start], np.int8)
-        return Answer(scores, *struct.unpack("ifi", reply[-12:]), activations)
+        end = len(reply) - RESULT.size
+        count, *fields, label = RESULT.unpack(reply[end:])
+        start = end - 4 * count
+        scores, activations = np.frombuffer(reply[start:end], np.float32), np.frombuffer(reply[:start], np.int8)
+        return Answer(scores, *fields, label.rstrip(b"\0").decode(errors="replace"), activations)
 
     def _ask(self, *request, **data):
         status, reply = self._send(*request, **data)

@@ -15,7 +15,7 @@ static int is_monitor(const ffm_listening *listening) { return listening->classe
 
 static uint8_t vote_for(const ffm_listening *listening, const ffm_result *result, int32_t label) {
     if (is_monitor(listening)) return result && result->unknown ? FFM_CERTAIN : 0;
-    if (!result || result->unknown || listening->background[label]) return 0;
+    if (!result || result->unknown || label >= result->count || listening->background[label]) return 0;
     volatile float share = result->scores[label] * FFM_CERTAIN; /* rounded on its own, as numpy rounds it */
     return (uint8_t)(share + 0.5f);
 }
@@ -24,7 +24,7 @@ static uint8_t vote_for(const ffm_listening *listening, const ffm_result *result
 static void begin(ffm_listener *listener, const uint8_t *votes, int32_t label, uint64_t start) {
     const ffm_listening *listening = listener->listening;
     ffm_event *event = &listener->active;
-    *event = (ffm_event){0, 0, is_monitor(listening) ? "anomaly" : listening->network->labels[label], label, 0.0f};
+    *event = (ffm_event){0, 0, is_monitor(listening) ? "anomaly" : ffm_label(listener->model, label), label, 0.0f};
     for (int32_t age = 0, row = listener->oldest_vote; age < listening->smoothing; age++) {
         row = (row ? row : listening->smoothing) - 1;
         if (votes[row * listening->classes + label] >= listening->release) {
@@ -64,7 +64,7 @@ void ffm_trigger(ffm_listener *listener, const ffm_result *result) {
     } else if (event->index >= 0 && ++listener->missed > listening->hold) {
         ffm_close_event(listener);
     }
-    if (event->index < 0 && most >= listening->threshold * smoothing) {
+    if (event->index < 0 && most >= listening->threshold * smoothing && ffm_label(listener->model, best)) {
         begin(listener, votes, best, start);
         event->confidence = confidence, listener->missed = 0;
         if (!listening->lasting) report(listener);

@@ -135,9 +135,14 @@ typedef struct {
 /* The start of the learned state, in RAM and in a slot. The CRC covers all that follows it, up to `bytes`. */
 typedef struct {
     uint32_t crc, magic, model[2], sequence, bytes;
-    uint32_t samples; /* that the readouts have learned from */
-    uint32_t adapted; /* whether a round of `stats` has passed its check */
+    uint32_t samples; /* that the readouts' corrections have learned from */
+    uint32_t adapted; /* some of the flags below */
 } ffm_header;
+
+enum {
+    FFM_ADAPTED = 1, /* a round of `stats` has passed its check */
+    FFM_LABELLED = 2 /* class statistics hold the room of the corrections */
+};
 
 /* How `stats` looks into one convolution: at its input, or at the sums of each pooled position. */
 typedef struct ffm_watch {

@@ -12,7 +12,8 @@ from ffruntime.graph.network import Network
 from ffruntime.graph.quantize import int8_tensors, quantize
 
 # Upper bounds, which the tests hold against builds for each core at -Os.
-COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 7680, 4096, 28
+COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 8192, 4096, 28
+CLASSES_CODE_BYTES = {"teach": 640, "stats": 2304, "readout": 2816}  # what each level adds for a classifier
 KERNEL_CODE_BYTES = {
     "add": 256,
     "add_label": 256,
@@ -42,7 +43,7 @@ DSP_KERNELS = {"conv_tiled": ("conv", 1792), "conv_depthwise": ("conv_grouped", 
 CAMERA_CODE_BYTES = 2560  # it counts as the application's
 STACK_BYTES, LEARNING_STACK_BYTES = 512, 896
 TERMS_IN_STACK, TERM_STACK_BYTES = 8, 8  # those two cover so many terms of a program's sums; each further one adds this
-HANDLE_BYTES = 48  # an ffm_model and an ffm_result, which count as stack
+HANDLE_BYTES = 56  # an ffm_model and an ffm_result, which count as stack
 STRIPS_CODE_BYTES, STRIP_CALL_CODE_BYTES, STRIP_STACK_BYTES = 384, 40, 144  # more, for a program with strips
 
 
@@ -131,6 +132,7 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
     steps = [step for program in source.programs.values() for step in program.steps]
     code = COMMON_CODE_BYTES + _kernel_code_bytes({step.kernel.name for step in steps}, board)
     code += LEARNING_CODE_BYTES * bool(levels) + SOFT_FLOAT_CODE_BYTES * (not board.fpu)
+    code += sum(CLASSES_CODE_BYTES[level] for level in levels if source.keeps_classes)
     in_strips = sum(len(program.strip_steps) for program in source.programs.values())
     code += STRIPS_CODE_BYTES * bool(in_strips) + STRIP_CALL_CODE_BYTES * in_strips
     code += source.listening.code_bytes if source.listening else 0

@@ -16,9 +16,12 @@ from ffruntime.graph.network import ANOMALY
 class Translator:
     """Collects the constants that the programs need. What several programs share is defined once."""
 
-    def __init__(self, learned: Mapping[str, int]) -> None:
-        """`learned` gives, by an operation's output, where the state holds what it has learned."""
-        self.learned = learned
+    def __init__(self, learned: Mapping[str, int], recalls: bool = False) -> None:
+        """`learned` gives, by an operation's output, where the state holds what it has learned.
+
+        With `recalls`, the state also holds the conditions that `stats` has met, which are then known.
+        """
+        self.learned, self.recalls = learned, recalls
         self.constants: dict[str, Constant] = {}
 
     def function(self, name: str, schedule: Schedule) -> str:
@@ -67,6 +70,8 @@ class Translator:
 
     def _lines(self, step: Step) -> list[str]:
         judged = [f"ffm_judge({_address(step.output)}, result);"] if step.op.output == ANOMALY else []
+        if judged and self.recalls:
+            judged.append(f"ffm_recall(model, {self.describe(step)}, {_address(step.inputs[0])}, result);")
         return [self._call(step), *judged]
 
     def _call(self, step: Step) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ffboards import Board
+from ffmicro.layout.classes import with_blank_gaussians
 from ffmicro.layout.schedule import Schedule
 from ffmicro.layout.sizes import Footprint, fit
 from ffruntime.events.settings import MOST_SMOOTHING, settings_of
@@ -39,6 +40,7 @@ def largest_footprint(network: Network, plans: Mapping[str, Plan], board: Board)
     x, y = np.zeros((1, *network.preprocessing.shape), network.preprocessing.dtype), np.zeros((1, network.task.outputs))
     ranges, statistics = calibrate(network, x)
     network = replace(network, statistics=statistics | (rehearse(network, x, y) if network.task.horizon else {}))
+    network = with_blank_gaussians(network) if network.detector else network
     source, sizes = fit(quantize(network, dict.fromkeys(ranges, (-1.0, 1.0))), board)
     arena = max(sizes.arena_bytes, *map(_peak_with_all_rows, source.schedules.values()))
     return replace(sizes, arena_bytes=round(arena * PACKING_ALLOWANCE))

@@ -26,8 +26,11 @@ def pooled(network: Network, tensor: str, stored: np.ndarray) -> np.ndarray:
     values = network.real(tensor, stored)
     if values.ndim == 4 and values.shape[1:3] != (1, 1):
         return np.sqrt(np.square(values).mean(axis=(1, 2)))
-    is_energy = any(isinstance(op, Energy) and op.output == tensor for op in network.ops)
-    return (np.sqrt(values) if is_energy else values).reshape(len(values), -1)
+    return (np.sqrt(values) if is_energy(network, tensor) else values).reshape(len(values), -1)
+
+
+def is_energy(network: Network, tensor: str) -> bool:
+    return any(isinstance(op, Energy) and op.output == tensor for op in network.ops)
 
 
 def gaussians_of(network: Network, tensor: str) -> Optional[Gaussians]:

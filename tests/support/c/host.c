@@ -58,10 +58,16 @@ static const ffm_flash flash = {erase_cells, program_cells, read_cells, cells};
 
 static ffm_status with_result(ffm_status status, const ffm_result *result) {
     if (status != FFM_OK) return status;
-    add(result->scores, 4 * FF_MODEL_OUTPUTS);
+    add(result->scores, 4 * (size_t)result->count);
+    add(&result->count, 4);
     add(&result->index, 4);
     add(&result->confidence, 4);
     add(&result->layer, 4);
+    add(&result->anomaly, 4);
+    add(&result->unknown, 4);
+    char label[32] = "";
+    if (result->label) strncat(label, result->label, sizeof label - 1);
+    add(label, sizeof label);
     return status;
 }
 
@@ -81,11 +87,28 @@ static ffm_status serve(int32_t command, int32_t a, int32_t b, const void *data)
         return with_result(ff_model_predict(&model, data, (ffm_mode)a, &result), &result);
 #ifdef FF_MODEL_SLOT_BYTES
 #ifdef FF_MODEL_LABELS
+#ifdef FF_MODEL_SPARE_CLASSES
+    case 'T':
+        return ff_model_teach(&model, data, (const char *)data + a);
+    case 'X':
+        return ff_model_remove_class(&model, data);
+    case 'L':
+        if (ff_model_label(&model, a)) add(ff_model_label(&model, a), strlen(ff_model_label(&model, a)));
+        return FFM_OK;
+#endif
+#ifdef FF_MODEL_STATS_STAGES
     case 's':
         return ff_model_learn_stats(&model, data, a);
+    case 'U':
+        return ff_model_unlearn(&model);
+#endif
 #ifdef FF_MODEL_ARENA_BYTES_READOUT
     case 'r':
-        return ff_model_learn_readout(&model, data, a);
+        return b ? ff_model_force_readout(&model, data, a) : ff_model_learn_readout(&model, data, a);
+    case 'N':
+        a = ff_model_learned_classes(&model);
+        add(&a, 4);
+        return FFM_OK;
 #endif
 #elif defined(FF_MODEL_ARENA_BYTES_STREAM)
     case 't':
@@ -98,7 +121,7 @@ static ffm_status serve(int32_t command, int32_t a, int32_t b, const void *data)
         work_left = a, part_done = b;
         return ff_model_save(&model, &flash);
     case 'l':
-        return ff_model_load(&model, &flash);
+        return a ? ff_model_roll_back(&model, &flash) : ff_model_load(&model, &flash);
     case 'f':
         memcpy(cells, data, (size_t)a);
         add(cells, 2 * FF_MODEL_SLOT_BYTES);

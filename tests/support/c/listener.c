@@ -50,7 +50,7 @@ static int feed(size_t count) {
 #else /* scores, and then 1 for an unknown sample or 2 for none */
     float scores[FF_MODEL_OUTPUTS + 1];
     for (; count && fread(scores, sizeof scores, 1, stdin); count--) {
-        ffm_result result = {.scores = scores, .unknown = scores[FF_MODEL_OUTPUTS] == 1};
+        ffm_result result = {.scores = scores, .unknown = scores[FF_MODEL_OUTPUTS] == 1, .count = FF_MODEL_OUTPUTS};
         check(ff_model_vote(&ear, scores[FF_MODEL_OUTPUTS] == 2 ? NULL : &result));
     }
     return !count;
