@@ -85,8 +85,9 @@ class DetectorSpace:
 class Clouds(NamedTuple):
     """All that is kept of each taught class's samples in one space."""
 
+    weights: np.ndarray  # [classes]: the sum of theirs
     means: np.ndarray  # [classes, features]
-    scatters: np.ndarray  # [classes]: the sum of their squared distances from the mean
+    spreads: np.ndarray  # [classes]: their mean squared distance from it
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,7 @@ class Taught:
     @property
     def mean_errors(self) -> np.ndarray:
         """A mean of n samples lies too far from everything, by their spread over n."""
-        return (self.classes.scatters + PRIOR_SPREAD) / np.square(self.counts)
+        return (self.classes.spreads + PRIOR_SPREAD / self.counts) / self.counts
 
     def stored_in(self, network: Network) -> Network:
         keys = LABELS, COUNTS, *_keys("classes"), *_keys("detector")
@@ -127,7 +128,7 @@ class TaughtReadout:
         unit = means.shape[1] ** 0.5
         self._weight, self._bias = 2 * unit * self._classes.whitened(means), -unit * np.square(means).sum(axis=1)
         self._bias[self._trained :] += unit * taught.mean_errors - MARGIN
-        spreads = (taught.detector.scatters / self._detector.usual_spread + 1) / counts
+        spreads = taught.detector.spreads / self._detector.usual_spread + 1 / counts
         self._radii = np.maximum(spreads, 1) * (1 + 1 / counts)
 
     def __call__(self, scores: np.ndarray, anomaly: float, tensors: Arrays) -> tuple[np.ndarray, float]:

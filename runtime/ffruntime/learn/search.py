@@ -73,7 +73,9 @@ class Search:
         if objection and not force:
             return self._declined(Outcome(objection, before, best, step_scale, self.tried))
         network = recalibrated(best, self.export, shift.weight_of_labels)
-        network = familiar_with(self.context, network, self.judged, shift.weight)
+        # At home, and with the layers as they were, the samples only add to those of training.
+        weight = shift.weight if shift.changed or LAYERS in best.levels else shift.weight_of_labels
+        network = familiar_with(self.context, network, self.judged, weight, shift.novelty.is_far)
         network = replace(network, learned={**network.learned, **shift.remembered()})
         return Outcome(None, before, replace(best, network=network), step_scale, self.tried)
 
@@ -87,7 +89,7 @@ class Search:
         unknown = self.context.features(self.live, judged.x, np.arange(len(judged)))[ANOMALY][:, 0] > 1
         if lower_bound(unknown, judged.groups, SURE) <= FALSE_ALARMS:
             return outcome
-        network = familiar_with(self.context, self.live, judged, 1.0)
+        network = familiar_with(self.context, self.live, judged, 1.0, far=False)
         return Outcome(None, before, replace(before, network=network, levels=(DETECTOR,)), tried=self.tried)
 
     @property

@@ -13,7 +13,7 @@ from ffruntime.data.labels import UnknownLabels
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.network import Network
 from ffruntime.graph.task import Task
-from ffruntime.graph.taught import ClassSpace, Clouds, DetectorSpace, Taught, teaching_tensors
+from ffruntime.graph.taught import PRIOR_SPREAD, ClassSpace, Clouds, DetectorSpace, Taught, teaching_tensors
 from ffruntime.inputs.preprocess import name_key, quoted
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.samples import MOST_JUDGED
@@ -68,55 +68,53 @@ class Lesson:
     def __init__(self, context: LearningContext, network: Network, label: str, samples: Samples) -> None:
         rows = np.sort(np.random.default_rng(0).permutation(len(samples))[:MOST_JUDGED])
         tensors = context.features(network, samples.x, rows)
-        self.label = label
-        self._spaces = ClassSpace(network), DetectorSpace(network)
-        self._points = [space.points(tensors) for space in self._spaces]
-        whitened = self._spaces[0].whitened(self._points[0] - self._points[0].mean(axis=0))
+        self.label, self._space, self._detector = label, ClassSpace(network), DetectorSpace(network)
+        self._points, self._detected = self._space.points(tensors), self._detector.points(tensors)
+        whitened = self._space.whitened(self._points).astype(np.float64)
         squares = np.square(whitened).sum(axis=1)
-        self._weights = 1 / (squares[:, None] + squares - 2 * whitened @ whitened.T < SAME_SCENE).sum(axis=1)
-        self._mean, self._spread = np.average(self._points[0], 0, self._weights), np.average(squares, 0, self._weights)
+        self._shares = 1 / (squares[:, None] + squares - 2 * whitened @ whitened.T < SAME_SCENE).sum(axis=1)
+        # The samples that lie furthest out are the least typical, and would otherwise rule the mean.
+        self._weights = self._shares / np.maximum(squares, PRIOR_SPREAD)
+        self._mean = np.average(self._points, 0, self._shares)
 
     def resembles(self, taught: Taught) -> bool:
         """Whether they lie nearer to the class that they are meant for than to a trained one, or to a mix of those."""
         row = taught.labels.index(self.label)
-        own, others = taught.classes.means[row : row + 1], self._spaces[0].trained
-        return bool(
-            self._distances(own) - taught.mean_errors[row] < self._distances(np.vstack([others, 0 * own])).min()
-        )
+        own, *others = self._distances(np.vstack([taught.classes.means[row], self._space.trained, 0 * self._mean]))
+        return bool(own - taught.mean_errors[row] < min(others))
 
     def twins(self) -> list[str]:
         """The trained class that these might as well be samples of, if there is one."""
-        space, count = self._spaces[0], self._weights.sum()
-        distances = self._distances(space.trained)
-        return [space.labels[distances.argmin()]] * bool(
-            distances.min() * (count - 1) < TWIN * self._spread and count > 2
-        )
-
-    def _distances(self, means: np.ndarray) -> np.ndarray:
-        return np.square(self._spaces[0].whitened(means - self._mean)).sum(axis=1)
+        distances, count = self._distances(self._space.trained), self._shares.sum()
+        spread = np.average(self._distances(self._points), 0, self._shares)
+        is_twin = count > 2 and distances.min() < TWIN * spread / (count - 1)
+        return [self._space.labels[distances.argmin()]] if is_twin else []
 
     def added_to(self, network: Network) -> Network:
-        blank = (Clouds(points[:0], np.zeros(0)) for points in self._points)
-        old = Taught.of(network) or Taught((), np.zeros(0), *blank)
+        none = np.zeros(0)
+        blanks = (Clouds(none, points[:0], none) for points in (self._points, self._detected))
+        old = Taught.of(network) or Taught((), none, *blanks)
         labels = tuple(dict.fromkeys([*old.labels, self.label]))
         row, counts = labels.index(self.label), _padded(old.counts, len(labels))
-        weights = np.append(counts[row], self._weights)
-        clouds = (
-            self._joined(*each, row, weights) for each in zip(self._spaces, self._points, (old.classes, old.detector))
-        )
-        counts[row] = weights.sum()
-        return Taught(labels, counts, *clouds).stored_in(network)
+        counts[row] += self._shares.sum()
+        classes = _joined(old.classes, row, self._space, self._points, self._weights)
+        detector = _joined(old.detector, row, self._detector, self._detected, self._shares)
+        return Taught(labels, counts, classes, detector).stored_in(network)
 
-    @staticmethod
-    def _joined(
-        space: Union[ClassSpace, DetectorSpace], points: np.ndarray, old: Clouds, row: int, weights: np.ndarray
-    ) -> Clouds:
-        """The class's mean so far is the first point, and weighs as much as all its samples."""
-        means, scatters = (_padded(array, row + 1) for array in old)
-        points = np.vstack([means[row], points])
-        means[row] = np.average(points, 0, weights)
-        scatters[row] += weights @ np.square(space.whitened(points - means[row])).sum(axis=1)
-        return Clouds(means, scatters)
+    def _distances(self, points: np.ndarray) -> np.ndarray:
+        return np.square(self._space.whitened(points - self._mean)).sum(axis=1)
+
+
+def _joined(
+    old: Clouds, row: int, space: Union[ClassSpace, DetectorSpace], points: np.ndarray, weights: np.ndarray
+) -> Clouds:
+    """The class's mean so far is one more point, which weighs as much as all its samples."""
+    totals, means, spreads = (_padded(array, row + 1) for array in old)
+    points, weights = np.vstack([means[row], points]), np.append(totals[row], weights)
+    totals[row], means[row] = weights.sum(), np.average(points, 0, weights)
+    distances = np.square(space.whitened(points - means[row])).sum(axis=1)
+    spreads[row] = (weights[0] * spreads[row] + weights @ distances) / totals[row]
+    return Clouds(totals, means, spreads)
 
 
 def without(network: Network, labels: Sequence[str]) -> tuple[Network, tuple[str, ...]]:

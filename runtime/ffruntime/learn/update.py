@@ -111,11 +111,7 @@ def _teach(
         else:
             remarks.append(f"The samples of {quoted([label])} look unlike it; --add-classes adds them even so.")
     if update.reason:
-        remarks.append(
-            f"For the other classes: {update.reason}"
-            if update.levels
-            else f"Left the other classes as they were. {update.reason}"
-        )
+        remarks.append(f"{'For the' if update.levels else 'Declined for the'} trained classes: {update.reason}")
     counts = ", ".join(f"{quoted([label])} from {count:,} sample{'s' * (count > 1)}" for label, count in taught.items())
     return network, replace(
         update,

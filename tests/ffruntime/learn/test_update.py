@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from ffruntime.graph.quantize import dequantize
 from ffruntime.graph.reference import execute
 from ffruntime.graph.stored import stored_arrays
 from ffruntime.learn.activations import ActivationCache
+from ffruntime.learn.checks.novelty import Novelty
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.descent import LayerTrainer
 from ffruntime.learn.levels.losses import Targets
@@ -418,3 +420,24 @@ def test_no_kept_update_shows_more_mistakes(model, digits):
         kept += bool(update.levels)
         assert not update.levels or update.error_after <= update.error_before
     assert kept
+
+
+def test_a_model_that_answers_well_but_calls_the_samples_unknown_learns_only_that(model, digits, taught):
+    network = model.bundle.network
+    strict = replace(
+        network, parameters={**network.parameters, "anomaly.weights": 20 * network.parameters["anomaly.weights"]}
+    )
+    for name, content in list(model.bundle.rewritten(strict)):
+        (model.bundle.folder / name).write_bytes(content)
+    model = ffruntime.load(model.bundle.folder)
+    before = model.predict_batch(digits.test.x)
+    assert model.finetune(taught[0]).levels == ("detector",)
+    after = model.predict_batch(digits.test.x)
+    assert np.mean([result.unknown for result in before]) > 0.3 > 0.05 > np.mean([result.unknown for result in after])
+    assert [result.index for result in after] == [result.index for result in before]
+
+
+def test_a_few_plain_samples_are_not_taken_for_more_of_the_last_conditions():
+    warm = np.array([0.85, 0])
+    assert not Novelty(np.array([0.1, 0.25]), 12, 1.0).is_like(warm, 8)
+    assert Novelty(np.array([0.7, 0.25]), 12, 1.0).is_like(warm, 8)
