@@ -61,7 +61,8 @@ def estimate_load(network: Network, board: Board, one_pass: Span | None = None, 
     busy = Span(*(windows * each + more for each, more in zip(one_pass, front_end, strict=True)))
     if board.engines[0] != "ffmicro":
         return _load(board, windows, None, None, busy)
-    instructions = loud + windows * (count or sum(_instructions(work, board) for work in works))
+    from_macs = sum(_instructions(work, board) for work in works)
+    instructions = loud + windows * (count or from_macs)
     return _load(board, windows, round(instructions), round(silent) or None, busy)
 
 

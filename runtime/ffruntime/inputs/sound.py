@@ -11,7 +11,7 @@ from ffruntime.base import limits
 from ffruntime.errors import DataError
 
 LOWEST_HZ, FLOOR_DB = 50.0, -200.0
-SHORTEST_WINDOW = 16
+BANDS, SHORTEST_WINDOW = 32, 16
 STEPS_PER_DB = 256  # levels are whole steps, so that a chip can keep them in 16 bits and reach the same features
 FRAMES, SHORTEST_HOP, LONGEST_HOP = 50, 0.01, 0.08  # a clip has so many frames, if their hop is within these seconds
 
@@ -43,7 +43,7 @@ class LogMel:
             raise DataError(f"{self} is not a usable front end. A clip lasts at most {limits.CLIP_SECONDS} s.")
 
     @classmethod
-    def covering(cls, seconds: float, rate: int, bands: int = 32, frames: Optional[int] = None) -> "LogMel":
+    def covering(cls, seconds: float, rate: int, bands: int = BANDS, frames: Optional[int] = None) -> "LogMel":
         """Overlapping frames that span at least `seconds`. A second at 16 kHz is 50 frames, of 512 samples every 320.
 
         A window is a power of two, and holds a wave of `LOWEST_HZ`. A constant offset then reaches no band.
