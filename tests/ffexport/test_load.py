@@ -87,3 +87,11 @@ def test_a_sensors_load_follows_its_rate_and_is_unknown_without_one():
     assert slow.load.windows_per_second == 10 and slow.load.silent_instructions_per_second is None
     assert fast.instructions_per_second == pytest.approx(2000 * slow.instructions_per_second, rel=1e-3)
     assert slow.fits and not fast.fits and unknown.fits and unknown.load is None
+
+
+def test_training_for_a_slow_board_narrows_the_network_until_it_keeps_up(model):
+    board = model.with_name("slower.toml")
+    board.write_text('extends = "nano33ble"\nmhz = 12')
+    assert not targets(model, "--target", board)["slower"]["fits"]
+    trained = fftrain.fit(model.with_name("words"), epochs=1, target=str(board))
+    assert ffexport.export(trained, str(board), model.with_name("bundle")).profile.targets["slower"].fits

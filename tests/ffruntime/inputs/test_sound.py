@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from ffruntime.base.records import from_plain
+from ffruntime.data import ReadOptions
 from ffruntime.inputs.sound import LogMel
+from fftrain.transfer.reading import Source, read_as_declared
+from sounds import GLIDES, folder_of, spoken
 
 SOUND = LogMel.covering(1.0, 16000)
 
@@ -55,3 +58,12 @@ def test_a_record_of_format_version_1_still_centres_its_clips():
     sound, word = from_plain(LogMel, plain), np.sin(np.arange(2000) * 0.7) * np.hanning(2000)
     assert sound.shape == (32, 32, 1)
     np.testing.assert_allclose(sound.features(np.pad(word, (5000, 0))), sound.features(word), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape"),
+    [((1, 49, 40), (1, 49, 40)), ((1, None, 20), (1, 48, 20)), ((20, 30, 1), (20, 30, 1)), (None, (32, 48, 1))],
+)
+def test_an_imported_network_gets_its_own_bands_and_layout(tmp_path, declared, shape):
+    words = folder_of(tmp_path, dict.fromkeys(GLIDES, spoken), takes=2)
+    assert read_as_declared(Source(words, None), ReadOptions(), declared).train.x.shape[1:] == shape
