@@ -79,12 +79,14 @@ def excess(module: Rule | Frozen, request: Request) -> str:
     for name, limit in _limits(request).items():
         if (need := getattr(needs, name)) > limit:
             return f"needs {show(need, LIMITS[name])}: more than --{name.replace('_', '-')} {show(limit, LIMITS[name])}"
-    if (chip := _chip(request)) and not (sizes := needs.on(chip)).fits:
+    if not (chip := _chip(request)):
+        return ""
+    if not (sizes := needs.on(chip)).fits:
         memory, need, free = "RAM", sizes.ram_bytes, chip.free_ram_bytes
         if not sizes.fits_flash:
             memory, need, free = "flash", sizes.flash_bytes, chip.free_flash_bytes
         return f"needs {show(need, BYTES)} of {memory}: {chip.name} has {show(free or 0, BYTES)} free"
-    return ""
+    return sizes.load.shortfall(chip) if sizes.load and not sizes.load.keeps_up else ""
 
 
 def _limits(request: Request) -> dict[str, float]:

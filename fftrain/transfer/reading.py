@@ -54,7 +54,8 @@ def read_as_declared(source: Source, options: ReadOptions, declared: DeclaredSha
     if options.predict and height == 1 and width and width > 1:
         options = replace(options, window=options.window or width)
     size = (height, width) if height and width else None
-    dataset = source.dataset(replace(options, preferred_size=size, spectrogram=height != 1))
+    bands = channels if height == 1 else None
+    dataset = source.dataset(replace(options, preferred_size=size, preferred_channels=bands, spectrogram=height != 1))
     found = dataset.preprocessing
     if found.kind != "image" or channels not in (1, 3) or channels == found.shape[2]:
         return dataset
@@ -66,7 +67,8 @@ def read_as_declared(source: Source, options: ReadOptions, declared: DeclaredSha
 def read_as_before(source: Source, options: ReadOptions, network: Network) -> Dataset:
     """With the preprocessing of an earlier checkpoint. The task is the data's, in the old order if it is the same."""
     before, old = network.preprocessing, network.task
-    size = before.shape[:2] if before.kind == "image" else before.sound and (before.sound.bands, before.sound.frames)
+    size = before.shape[:2] if before.kind == "image" else None
+    size = (before.sound.bands, before.sound.frames) if before.sound else size
     window = before.shape[1] if before.kind == "series" and before.columns else None
     fixed = {
         "input-size": (options.size, size),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ffboards import Board, board_names, load_board
 from ffboards.board import Slots
+from ffmicro.layout.load import Load, estimate_load
 from ffmicro.layout.source import INFERENCE, Source
 from ffruntime.base.units import BYTES, show
 from ffruntime.errors import OptionError
@@ -68,6 +69,7 @@ class Footprint:
     levels: tuple[str, ...]  # those that the board can hold, which the library offers
     layers: tuple[LayerFootprint, ...]
     board: Board
+    load: Load | None  # of a model that is always on. `fits` is about memory alone
 
     @property
     def slot_bytes(self) -> int:
@@ -148,6 +150,7 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
         levels=levels,
         layers=layers,
         board=board,
+        load=estimate_load(source.network, board),
     )
 
 

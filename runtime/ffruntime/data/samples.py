@@ -91,6 +91,7 @@ class ReadOptions:
     normal: Optional[str] = None  # for the task `anomaly`, the label of the samples to learn from
     # Has the last word on how images are taken in. It is given the default way, and their usual height and width.
     framing: Optional[Callable[[Preprocessing, tuple[float, float]], Preprocessing]] = None
+    preferred_channels: Optional[int] = None  # of a 1-D network, which for sound are its bands
     spectrogram: bool = False  # whether a sound's bands are rows, for a 2-D network, and not channels
 
     def __post_init__(self) -> None:

@@ -17,7 +17,7 @@ from ffruntime.data.layouts.archives import reading
 from ffruntime.data.samples import ReadOptions
 from ffruntime.errors import DataError, OptionError
 from ffruntime.inputs.preprocess import Preprocessing
-from ffruntime.inputs.sound import LogMel
+from ffruntime.inputs.sound import BANDS, LogMel
 
 # What libsndfile reads, but for raw PCM and MATLAB files, whose names do not say that they are sound.
 _FORMATS = "wav wave bwf rf64 w64 flac ogg oga opus mp3 mp2 aif aiff aifc caf au snd sph nist voc"
@@ -48,7 +48,9 @@ def describe_files(paths: Sequence[Path], options: ReadOptions) -> Preprocessing
     usual = min(np.percentile(lengths, 95), 3 * np.median(lengths))
     longest = max(length for length in lengths if length <= 1.2 * usual)
     seconds = options.clip or (longest if longest <= 1.05 * LONGEST_WHOLE_CLIP else 1.0)
-    sound = LogMel.covering(seconds, min(*rates, HIGHEST_MODEL_RATE), *(options.size or options.preferred_size or ()))
+    bands, frames = options.preferred_size or (BANDS, None)
+    size = options.size or (options.preferred_channels or bands, frames)
+    sound = LogMel.covering(seconds, min(*rates, HIGHEST_MODEL_RATE), *size)
     sound = replace(sound, bands_as_channels=not options.spectrogram)
     return Preprocessing("sound", sound.shape, "float32", sound=sound)
 
