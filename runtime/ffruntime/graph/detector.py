@@ -67,7 +67,9 @@ def with_largest_detector(network: Network) -> Network:
 
 
 def _reading_up_to(network: Network, depth: int) -> Network:
-    numbers = sorted({math.ceil(depth * share) for share in ((0.5, 0.75, 1) if len(network.layers) >= DEEP else (1,))})
+    numbers = sorted(
+        {math.ceil(depth * share) for share in ((1 / 3, 1 / 2, 1) if len(network.layers) >= DEEP else (1,))}
+    )
     room = WHITENED_SHARE * sum(op.array(network.parameters, "weight").size for op in network.ops if op.trainable)
     ops: list[Operation] = []  # Their blanks differ, or C would share them and seem smaller.
     ends, parameters, size = [], dict(network.parameters), 0
