@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+import ffexport
+import ffruntime
+import fftrain
 from c_arm import CORES
 from c_listener import build_listener, bursts, listening_network, sound_network
 from c_networks import expected, random_network
@@ -13,6 +16,7 @@ from ffruntime.events.windows import RowWindows, SoundWindows
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.sound import LogMel
+from sounds import RATE, folder_of, machine
 
 pytest_plugins = ["c_fixtures"]
 
@@ -93,3 +97,14 @@ def test_the_footprint_bounds_a_listener(network, target):
     assert measured.hop.instructions > measured.instructions["one-pass"]
     if network.preprocessing.sound:
         assert measured.hop.silent_instructions < measured.hop.instructions - 0.9 * measured.instructions["one-pass"]
+
+
+def test_a_machines_anomalies_are_the_events_of_python(plain, tmp_path):
+    trained = fftrain.fit(folder_of(tmp_path / "normal", {"sound": machine}, takes=40), task="anomaly")
+    done, random = ffexport.export(trained, "rpi", tmp_path / "bundle"), np.random.default_rng(1)
+    parts = [machine(name, random, seconds=4) for name in ("sound", "leak", "sound")]
+    samples = (32767 * np.concatenate(parts)).astype(np.int16)
+    stream = ffruntime.EventStream(ffruntime.load(done.folder, engine="numpy"))
+    wanted = [(round(RATE * event.time), round(RATE * event.end)) for event in stream.feed(samples) + stream.finish()]
+    heard = [(start, end) for _, start, end, _ in build_listener(plain, done.network)(samples).events]
+    assert heard == wanted and any(start <= 4.5 * RATE and end >= 7.5 * RATE for start, end in heard)

@@ -20,8 +20,8 @@ static void write_record(int kind, const ffm_event *event, const float *values, 
 }
 
 static void on_event(void *context, const ffm_event *event) {
-    const char *const *names = network.labels;
-    if (context != &ear || strcmp(event->label, names[event->index])) exit(2);
+    const char *label = FF_MODEL_OUTPUTS == 1 ? "anomaly" : network.labels[event->index];
+    if (context != &ear || strcmp(event->label, label)) exit(2);
     write_record(EVENT, event, NULL, 0);
 }
 
