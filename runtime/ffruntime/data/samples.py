@@ -14,6 +14,8 @@ from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing, name_key
 
 TASKS = ("classes", "numbers", "anomaly")
+# Whether data for a model that exists has that model's labels, perhaps new ones too, or none whatever its names say.
+Labelling = Literal["known", "new", "none"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,7 @@ class ReadOptions:
     normal: Optional[str] = None  # for the task `anomaly`, the label of the samples to learn from
     # Has the last word on how images are taken in. It is given the default way, and their usual height and width.
     framing: Optional[Callable[[Preprocessing, tuple[float, float]], Preprocessing]] = None
+    preferred_channels: Optional[int] = None  # of a 1-D network, which for sound are its bands
     spectrogram: bool = False  # whether a sound's bands are rows, for a 2-D network, and not channels
 
     def __post_init__(self) -> None:
@@ -135,6 +138,7 @@ class Wanted:
     labels: Optional[tuple[str, ...]] = None  # None if no model exists yet
     numbers: bool = False  # whether the labels are quantities
     anomalies: bool = False  # whether one label is normal, and any other an anomaly
+    labelling: Labelling = "known"
 
     def knows(self, label: Optional[str]) -> bool:
         if label is not None and self.anomalies and says_normal(label):
