@@ -10,7 +10,7 @@ from torch import Tensor
 from ffreport import Bars, Facts, Histogram, Lines, Page, Section, Series, Table, Text, render
 from ffruntime.base.records import to_plain
 from ffruntime.base.units import COUNTS, show
-from ffruntime.data import Samples
+from ffruntime.data import Dataset, Samples
 from ffruntime.graph.exits import answer_in_mode
 from ffruntime.graph.network import ONE_PASS
 from fftrain.checkpoint import Checkpoint, Summary
@@ -20,20 +20,21 @@ from fftrain.report.saving import save_page
 from fftrain.trained import Trained
 from fftrain.training.defaults import spread
 from fftrain.training.scoring import outputs_of, prepared_batches
+from fftrain.transfer.features import Folds
 
 MAP_SIDE = 8
 PRETRAINED_ONLY = ("mean", "deviation", "views", "own_classifier")
 
 
-def write_report(path: Path, trained: Trained, train: Samples, validation: Samples, test: Samples | None) -> None:
-    summary, network = trained.summary, trained.checkpoint.network
+def write_report(path: Path, trained: Trained, dataset: Dataset, validation: Samples) -> None:
+    summary, network, train = trained.summary, trained.checkpoint.network, dataset.train
     metric = "error, %" if network.task.classifies else "RMSE"
     some = spread(validation, forecast_report.MOST_POINTS)
     pictures = network.task.classifies and network.preprocessing.kind == "image"
     sections = [
         _results(summary, metric),
         *([classes_section(train, trained.labels)] if pictures else []),
-        *(_classes(trained, validation, test) if network.task.classifies else []),
+        *(_classes(trained, dataset, validation) if network.task.classifies else []),
         _learning(trained.checkpoint, metric),
         *forecast_report.sections(trained.checkpoint, validation, train),
         *forecast_report.tsne_sections(_coarse_activations(trained, some.x), np.asarray(some.y), trained.labels),
@@ -95,13 +96,15 @@ def _settings(summary: Summary) -> Section:
     return Section("Settings", [Table(["Setting", "Value"], rows, text_columns=2)], folded=True)
 
 
-def _classes(trained: Trained, validation: Samples, test: Samples | None) -> list[Section]:
-    network, y = trained.checkpoint.network, np.asarray(validation.y)
+def _classes(trained: Trained, dataset: Dataset, validation: Samples) -> list[Section]:
+    network, test = trained.checkpoint.network, dataset.test
     outputs = trained.checkpoint.held_out or outputs_of(trained.module, validation.x)
-
-    splits = [Judged("Validation", validation, answer_in_mode(network, ONE_PASS, outputs))]
+    answers = answer_in_mode(network, ONE_PASS, outputs)
+    # Cross-validation judges training samples too, each by readouts that never saw it.
+    folds = Folds.of(dataset, validation, crosses=len(answers) > len(validation))
+    splits, y = [Judged("Validation", folds.judged, answers)], folds.y
     if test and test.y is not None:
-        splits.append(Judged("Test", test, answer_in_mode(network, ONE_PASS, outputs_of(trained.module, test.x))))
+        splits.append(Judged("Test", [test], answer_in_mode(network, ONE_PASS, outputs_of(trained.module, test.x))))
     mistakes = mistakes_sections(splits, trained.labels, images=network.preprocessing.kind == "image")
 
     true = np.arange(len(trained.labels)) == y[:, None]

@@ -19,16 +19,24 @@ PRIVACY = Text(
 
 
 class Judged(NamedTuple):
-    """A split, and the probabilities that it got in one pass."""
+    """A split, perhaps in several folds, and the probabilities that its samples got in one pass."""
 
     name: str
-    samples: Samples
+    folds: Sequence[Samples]
     answers: np.ndarray
+
+    @property
+    def y(self) -> np.ndarray:
+        return np.concatenate([np.asarray(fold.y) for fold in self.folds])
+
+    def pixels(self, row: int) -> np.ndarray:
+        fold, within = [(fold, index) for fold in self.folds for index in range(len(fold))][row]
+        return fold.x[np.array([within])][0]
 
 
 def classes_section(train: Samples, labels: Sequence[str]) -> Section:
     """Some images of each class, from all over its samples."""
-    y, names = np.asarray(train.y), _names(train)
+    y, names = np.asarray(train.y), _names([train])
     shown, galleries = labels[:MOST_PICTURES], []
     for index, label in enumerate(shown):
         rows = np.flatnonzero(y == index)
@@ -45,7 +53,7 @@ def classes_section(train: Samples, labels: Sequence[str]) -> Section:
 
 def confusion_section(splits: Sequence[Judged], labels: Sequence[str]) -> Section:
     def heat_map(split: Judged) -> HeatMap:
-        counts = confusion_of(split.answers, np.asarray(split.samples.y))
+        counts = confusion_of(split.answers, split.y)
         return HeatMap(f"{split.name} samples, one-pass", counts, labels, labels, x_label="predicted", y_label="true")
 
     return Section("Confusion matrix", [*map(heat_map, splits)])
@@ -54,28 +62,27 @@ def confusion_section(splits: Sequence[Judged], labels: Sequence[str]) -> Sectio
 def mistakes_sections(splits: Sequence[Judged], labels: Sequence[str], images: bool) -> list[Section]:
     """None if there is no mistake, or if a sample has neither a picture nor a file to be known by."""
     blocks: list[Gallery | Table] = []
-    for name, samples, answers in splits:
-        y, guesses, names = np.asarray(samples.y), answers.argmax(axis=1), _names(samples)
+    for split in splits:
+        y, names, guesses, confidences = split.y, _names(split.folds), split.answers.argmax(1), split.answers.max(1)
         wrong = np.flatnonzero(guesses != y)
-        surest = wrong[np.argsort(-answers[wrong].max(axis=1), kind="stable")[:MOST_MISTAKES]]
-        title = f"{name}: {len(surest)} of {len(wrong):,}"
-        rows = [[names[row], labels[y[row]], labels[guesses[row]], f"{answers[row].max():.0%}"] for row in surest]
+        surest = wrong[np.argsort(-confidences[wrong], kind="stable")[:MOST_MISTAKES]]
+        title = f"{split.name}: {len(surest)} of {len(wrong):,}"
+        rows = [[names[row], labels[y[row]], labels[guesses[row]], f"{confidences[row]:.0%}"] for row in surest]
         if rows and images:
             pictures = [
-                Picture(pixels, file, f"{true}, taken for {guess} ({confidence})")
-                for pixels, (file, true, guess, confidence) in zip(samples.x[surest], rows, strict=True)
+                Picture(split.pixels(row), file, f"{true}, taken for {guess} ({confidence})")
+                for row, (file, true, guess, confidence) in zip(surest, rows, strict=True)
             ]
             blocks.append(Gallery(title, pictures))
-        elif rows and samples.files is not None:
+        elif rows and any(names):
             blocks.append(Table(["File", "Label", "Taken for", "Confidence"], rows, title, text_columns=3))
     note = "A sure mistake is often a wrong label, or a kind of sample that training had too few of."
     return [Section("The surest mistakes", [Text(note, "note"), *blocks])] if blocks else []
 
 
-def _names(samples: Samples) -> list[str]:
+def _names(parts: Sequence[Samples]) -> list[str]:
     """From the folder that the files share, so that the page does not tell where they are kept."""
-    if samples.files is None:
-        return [""] * len(samples)
-    folders = zip(*(file.parent.parts for file in samples.files), strict=False)
+    files = [file for part in parts if part.files is not None for file in part.files]
+    folders = zip(*(file.parent.parts for file in files), strict=False)
     shared = len([*takewhile(lambda names: len(set(names)) == 1, folders)])
-    return ["/".join(file.parts[shared:]) for file in samples.files]
+    return ["/".join(file.parts[shared:]) for file in files] or [""] * sum(map(len, parts))

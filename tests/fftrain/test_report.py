@@ -12,6 +12,7 @@ from PIL import Image
 import ffexport
 import fftrain
 from browser import in_browser
+from made_up_weights import write_weights
 
 DARK, LIGHT = "dark & <b>dim", "light"
 STRAY = '<img src=x> "stray".png'
@@ -49,6 +50,21 @@ def test_the_report_shows_each_class_and_the_surest_mistakes_by_their_files(run)
     assert f"{DARK}, taken for {LIGHT}" in html.unescape(mistakes) and "Test: 1 of 1" in mistakes
     assert "Test samples, one-pass" in classes and "holds some of your images" in classes
     assert folder.name not in page
+
+
+def test_a_pretrained_model_shows_wrong_labels_anywhere_in_its_training_data(tmp_path):
+    random, frames, strays = np.random.default_rng(0), {}, [f"dark/{number}.png" for number in (3, 12, 21)]
+    for label in "dark", "light":
+        (tmp_path / "photos" / label).mkdir(parents=True)
+        for name in (f"{label}/{number}.png" for number in range(30)):
+            frames[name] = 150 * (label == "light" or name in strays) + random.integers(0, 100, (32, 32, 3), np.uint8)
+            Image.fromarray(frames[name]).save(tmp_path / "photos" / name)
+    options = {"model": "mobilenet", "weights": write_weights(tmp_path), "input_size": 32, "augment": False}
+    trained = fftrain.fit(tmp_path / "photos", report=tmp_path / "report.html", **options)
+    mistakes = (tmp_path / "report.html").read_text().split("The surest mistakes")[1]
+    shown = pictures(mistakes)
+    assert all(np.array_equal(shown[name], frames[name]) for name in strays)
+    assert len(shown) == round(trained.summary.validation_errors["one-pass"] * len(frames) / 100)
 
 
 def test_names_stay_text_and_the_page_fits_a_phone(run, tmp_path):
