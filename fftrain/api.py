@@ -111,7 +111,7 @@ def fit(
     if report:
         from fftrain.report.page import write_report
 
-        write_report(Path(report), trained, dataset.train, held, dataset.test)
+        write_report(Path(report), trained, dataset, held)
     return trained
 
 

@@ -110,7 +110,7 @@ class Checkpoint:
     ranges: dict[str, tuple[float, float]]
     state: dict[str, Tensor]  # of the rule's PyTorch modules; a pretrained network has none
     for_int8: Arrays = field(default_factory=dict)  # float parameters that suit the int8 network better
-    # Never saved. If it was fitted on the validation samples too: their readouts' scores from when they were left out.
+    # Never saved. Readouts' scores for the validation samples, then any other folds, from when they were left out.
     held_out: Arrays = field(default_factory=dict, compare=False, repr=False)
 
     def int8(self) -> Network:

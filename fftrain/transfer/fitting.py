@@ -87,7 +87,7 @@ def fit_pretrained(
         checkpoint,
         summary=replace(checkpoint.summary, own_classifier=is_own),
         for_int8={**checkpoint.for_int8, **refitted},
-        held_out={name: scores[: len(validation)] for name, scores in outputs.items()},
+        held_out=outputs,
     )
     before, after = (answer_in_mode(network, ONE_PASS, each) for each in (outputs, as_int8))
     checkpoint = with_int8_loss(checkpoint, before, after, folds.y)
