@@ -14,9 +14,10 @@ from fftrain.transfer.features import Features
 from fftrain.transfer.views import POSES, View, colour_parts_classes, plain, tinted
 
 SHRINKAGES = (1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)
-JUDGES = 5  # tensors, at most
 MOST_POSED = 5000  # samples; more show the poses themselves, and each view takes a pass over them all
+LUCK = 0.5  # over the root of the samples, the share by which a harmless pose may raise their loss
 LIGHT_PRICE = 0.01  # the share of answers in the usual light that tolerating other lamps may cost
+CONFUSED = 0.1  # if so many more are wrong under other lamps even then, it is better that those count as unknown
 MOST_COLOURS = 400  # samples of a fold whose colours are looked at
 
 log = logging.getLogger("ffedge")
@@ -39,39 +40,48 @@ class Choice(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """The out-of-fold loss of some readouts' sum, at its best shrinkage; its error; and each sample's mistake."""
+    """How some readouts' sum does out of fold, at its best shrinkage."""
 
+    scores: np.ndarray
     loss: float
     error: float
-    mistakes: np.ndarray
 
     @classmethod
-    def of(cls, seen: Features, names: Sequence[str], views: Sequence[View]) -> "Trial":
-        totals = np.mean([seen.out_of_fold(name, views, SHRINKAGES) for name in names], axis=0)
+    def of(cls, seen: Features, names: Sequence[str], views: Sequence[View], judged: View = plain) -> "Trial":
+        totals = np.mean([seen.out_of_fold(name, views, SHRINKAGES, judged) for name in names], axis=0)
         losses = _losses(totals, seen.y)
-        best = totals[losses.argmin()]
-        return cls(float(losses.min()), seen.error_of(best), sample_losses(best, seen.y))
+        return cls(totals[losses.argmin()], float(losses.min()), seen.error_of(totals[losses.argmin()]))
 
 
-def choose_views(seen: Features, features: Sequence[str]) -> tuple[View, ...]:
-    """Each pose that lowers the loss; and other lamps, unless that costs too much or colour parts the classes.
+def choose_views(seen: Features, candidates: Sequence[Sequence[str]]) -> tuple[View, ...]:
+    """All the poses and lamps that do no clear harm. Few samples gain most from them, and can least show it.
 
-    The `features` that tell most are the judges, so a mirror is refused where the class lies in a place.
+    Each layer judges by its best candidate features, so a mirror is refused where the class lies in a place.
     """
     views: tuple[View, ...] = (plain,)
-    names = sorted(features, key=lambda name: Trial.of(seen, [name], views).loss)[: min(JUDGES, -(-len(features) // 3))]
+    names = [
+        min(layer, key=lambda name: Trial.of(seen, [name], views).loss if layer[1:] else 0) for layer in candidates
+    ]
     best = Trial.of(seen, names, views)
     for pose in POSES if len(seen.folds.rest or ()) <= MOST_POSED else ():
-        if (trial := Trial.of(seen, names, (*views, pose))).loss < best.loss:
+        trial = Trial.of(seen, names, (*views, pose))
+        if trial.loss < best.loss * (1 + LUCK / len(seen.y) ** 0.5):
             views, best = (*views, pose), trial
+    tolerant = (*views, tinted)
+
+    def costs(judged: View, share: float) -> bool:
+        before, after = (sample_losses(each.scores, seen.y) for each in (best, Trial.of(seen, names, tolerant, judged)))
+        return is_clearly_lower(before + share, after)
+
     some = [spread(part, MOST_COLOURS) for part in seen.folds.judged]
     x, y = np.concatenate([part.x for part in some]), np.concatenate([np.asarray(part.y) for part in some])
-    if colour_parts_classes(x, y, 1 - best.error / 100):
+    # Classes often differ in colour by the way, or by more than any lamp makes. Only those that a lamp confuses count.
+    if colour_parts_classes(x, y, 1 - best.error / 100) and costs(tinted, CONFUSED):
         log.info("Colour or brightness is what parts these classes, so keep the light as it was in these photos.")
-    elif is_clearly_lower(best.mistakes + LIGHT_PRICE, Trial.of(seen, names, (*views, tinted)).mistakes):
+    elif costs(plain, LIGHT_PRICE):
         log.info("Tolerating other lamps would cost accuracy, so keep the light as it was in these photos.")
     else:
-        views += (tinted,)
+        return tolerant
     return views
 
 

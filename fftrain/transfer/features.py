@@ -86,9 +86,11 @@ class Features:
             self._judged[view] = {name: np.concatenate([part[name] for part in parts]) for name in self._names}
         return self._judged[view]
 
-    def out_of_fold(self, name: str, views: Sequence[View], shrinkages: Sequence[float]) -> np.ndarray:
-        """[shrinkages, judged samples, outputs]: each plain sample's scores, by readouts that never saw its group."""
-        parts, values = self._parts(name, views), self.judged()[name]
+    def out_of_fold(
+        self, name: str, views: Sequence[View], shrinkages: Sequence[float], judged: View = plain
+    ) -> np.ndarray:
+        """[shrinkages, judged samples, outputs]: each sample's scores, by readouts that never saw its group."""
+        parts, values = self._parts(name, views), self.judged(judged)[name]
         scores = np.empty((len(shrinkages), len(values), self.task.outputs), np.float32)
         for fold, rows in enumerate(self.folds.rows):
             others = reduce(add, (part for key, part in parts.items() if key != fold))

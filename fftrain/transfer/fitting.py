@@ -195,7 +195,7 @@ class _Fit:
         seen = Features(module, [*(name for names in self.features for name in names), *own], folds, self.request.seed)
         if self.request.augment and self.task.classifies and self.pooled.preprocessing.kind == "image" and not own:
             joined = {op.output for op in self.pooled.ops if isinstance(op, Join)}  # slow, and no other kind of judge
-            self.views = choose_views(seen, [name for names in self.features for name in names if name not in joined])
+            self.views = choose_views(seen, [[name for name in names if name not in joined] for names in self.features])
         self.chosen, scores = choose_readouts(seen, self.features, self.views)
         network = readouts.with_readouts(self.pooled, {choice.features: choice.readout(seen) for choice in self.chosen})
         outputs = {layer.readouts["scores"]: each for layer, each in zip(network.layers, scores, strict=True)}

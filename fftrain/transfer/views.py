@@ -45,7 +45,7 @@ def tinted(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return (x * np.exp(logs, dtype=np.float32)[:, None, None]).round().clip(0, 255).astype(np.uint8)
 
 
-POSES: tuple[View, ...] = mirrored, closer, upside_down
+POSES: tuple[View, ...] = mirrored, upside_down, closer
 
 
 def in_any_view(x: np.ndarray, views: Sequence[View], random: np.random.Generator) -> np.ndarray:
@@ -58,7 +58,7 @@ def in_any_view(x: np.ndarray, views: Sequence[View], random: np.random.Generato
 
 
 def colour_parts_classes(x: np.ndarray, y: np.ndarray, accuracy: float) -> bool:
-    """Whether the photos' mean colours come near a network's `accuracy`. Another lamp would then change the class."""
+    """Whether the photos' mean colours come near a network's `accuracy`."""
     colours, counts = np.log1p(x[:, ::4, ::4].mean(axis=(1, 2))), np.bincount(y)
     (readout,) = ClassStatistics.of(colours, y, len(counts)).discriminants([1e-3])
     found, chance = np.mean(readout(colours).argmax(axis=1) == y), counts.max() / len(y)

@@ -183,6 +183,12 @@ def test_colour_stays_a_difference_where_it_is_the_class(weights, caplog):
     assert trained.summary.validation_errors["one-pass"] < 5
 
 
+def test_classes_that_differ_in_colour_by_the_way_still_tolerate_a_lamp(weights):
+    x, y = weaves(60)
+    x = (x * np.array([[1, 1, 1], [1, 0.9, 0.75]])[y, None, None]).astype(np.uint8)
+    assert "tinted" in fftrain.fit(x, y, weights=weights, input_size=48).summary.settings.views
+
+
 def test_a_mirror_is_not_used_where_it_changes_the_class(weights):
     y, (rows, columns) = np.arange(60) % 2, np.mgrid[:48, :48]
     x = blotches(60, (48, 48), 0) + 15 * np.sin(0.6 * np.stack([rows + columns, rows - columns]))[y, ..., None]
