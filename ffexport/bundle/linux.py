@@ -10,11 +10,12 @@ import ffruntime
 from ffboards import Board
 from ffexport.writers.onnx import write_onnx
 from ffexport.writers.tflite import write_tflite
-from ffruntime.bundle.files import MODEL, WEIGHTS, graphs_of, pack_weights
+from ffruntime.bundle.files import MODEL, WEIGHTS, graphs_of, pack_weights, segment_stem
 from ffruntime.bundle.manifest import MANIFEST, File, Manifest, sha256
 from ffruntime.bundle.slots import Slot
 from ffruntime.graph.network import ONE_PASS, Graph, Network
 from ffruntime.graph.stored import Index
+from fftrain.settings import PRETRAINED
 
 WRITERS: dict[str, Callable[[Graph], tuple[bytes, tuple[Slot, ...]]]] = {"tflite": write_tflite, "onnx": write_onnx}
 
@@ -39,6 +40,10 @@ def model_files(
     writers = WRITERS | {"tflite": partial(write_tflite, micro=board.is_microcontroller)}
     formats = writers.keys() & set(board.formats)
     graphs = {MODEL: network.segments(ONE_PASS)[0]} if one_pass_only else graphs_of(network)
+    if rule == PRETRAINED:  # its modes are often alike, and each copy would take megabytes
+        for name, mode in network.modes.items():
+            if name != ONE_PASS and mode.exits == network.modes[ONE_PASS].exits:
+                graphs.pop(segment_stem(name, 0), None)
     written = {f"{stem}.{name}": writers[name](graph) for stem, graph in graphs.items() for name in sorted(formats)}
     written[WEIGHTS] = pack_weights(network), ()
     files = {name: File(sha256(content), slots) for name, (content, slots) in written.items()}

@@ -227,8 +227,9 @@ def test_a_bundle_carries_the_notice_and_gives_the_same_labels(woven, tmp_path):
     for target in "rpi", "nano33ble":
         folder = ffexport.export(woven, target, tmp_path / target).folder
         assert all(part in (folder / "NOTICE").read_text() for part in ("Apache License", "timm/mobilenetv4"))
-    for engine in "litert", "onnxruntime", "numpy":
-        model = ffruntime.load(tmp_path / "rpi", engine=engine)
+    assert not list((tmp_path / "rpi/segments").glob("multi-pass*"))
+    for engine, mode in ("litert", "multi-pass"), ("onnxruntime", "early-exit"), ("numpy", "one-pass"):
+        model = ffruntime.load(tmp_path / "rpi", engine=engine, mode=mode)
         assert [result.index for result in model.predict_batch(x)] == y.tolist()
     assert fftrain.fit(*weaves(20), model=woven, augment=False).summary.settings.notice == woven.summary.settings.notice
 
