@@ -194,7 +194,7 @@ def teaching(data, model, folder):
         for speaker in sorted((data / "commands/new-words").iterdir()):
             (x, names), test = words(speaker / "teach"), words(speaker / "test")
             linux = ffruntime.load(exported.folder, state=tempfile.mkdtemp(dir=folder), label_unknown=True)
-            linux.finetune(speaker / "teach", add_classes=True)
+            linux.finetune(x, names, groups=np.arange(len(x)), add_classes=True)
             record("Python", lambda sample, linux=linux: attrgetter("label", "unknown")(linux.predict(sample)), *test)
             for side, rows in (
                 ("C", np.arange(len(x))),

@@ -91,6 +91,7 @@ COLLECTIONS = {
     "shuffled labels": lambda x, y, _: (x, np.random.default_rng(0).permutation(y)),
     "every label moved on": lambda x, y, _: (x, (y + 1) % KNOWN),
     "two labels swapped": lambda x, y, _: (x, np.where(y < 2, 1 - y, y)),
+    "three labels moved on": lambda x, y, _: (x, np.where(y < 3, (y + 1) % 3, y)),
     "a covered sensor": lambda x, y, _: (np.random.default_rng(0).integers(0, 5, x.shape, np.uint8), y),
 }
 

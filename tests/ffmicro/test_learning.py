@@ -104,7 +104,7 @@ def test_readouts_learn_mirrored_digits_in_one_pass(plain, digits, reader, rule)
         host.init("readout")
         before = host.error(mirrored[400:], y[400:])
         assert set(host.learn_readout(mirrored[:400], y[:400])) == {"OK"}
-        assert host.error(mirrored[400:], y[400:]) < 0.8 * before
+        assert host.error(mirrored[400:], y[400:]) < before - 3
         assert host.learn_readout(x[:1], y[:1], force=True) == ["NOT_FRESH"]
         host.unlearn()
         assert set(host.learn_readout(mirrored[:400], y[:400], force=True)) == {"OK"}

@@ -121,16 +121,16 @@ static void factorize(const view *v, float freedom) {
     }
 }
 
-/* Whether the network sees another class in a class's samples, and by a standard error more than in that other's own. */
-static int is_mislabelled(const view *v, int32_t a, float scenes_per_sample, float freedom) {
-    const class_sums *own = class_of(v, a);
+/* Leave two classes to the network if it sees one in the other's samples, by a standard error more than in its own. */
+static void check_label(const view *v, int32_t a, float scenes_per_sample, float freedom) {
+    class_sums *own = class_of(v, a);
     int32_t b = a;
     for (int32_t c = 0; c < v->classes; c++) b = own->mean[c] > own->mean[b] && class_of(v, c)->count > 0.0f ? c : b;
-    const class_sums *other = class_of(v, b);
+    class_sums *other = class_of(v, b);
     const float lead = own->mean[a] - own->mean[b] + other->mean[b] - other->mean[a];
     const float variance = SCATTER(v, a, a) + SCATTER(v, b, b) - 2.0f * (a > b ? SCATTER(v, a, b) : SCATTER(v, b, a));
-    return lead < 0.0f &&
-           lead * lead * scenes_per_sample * freedom > variance * (1.0f / own->count + 1.0f / other->count);
+    if (lead < 0.0f && lead * lead * scenes_per_sample * freedom > variance * (1.0f / own->count + 1.0f / other->count))
+        own->scenes = other->scenes = 0.0f;
 }
 
 /* Settle which classes are in force, and how much the discriminant counts. */
@@ -143,12 +143,14 @@ static void judge(const view *v) {
         chance += own->count * own->answered / all->samples / all->samples;
     }
     const float scenes_per_sample = seen / all->returns, freedom = all->samples - seen + 1e-3f;
-    int32_t learned = 0;
     for (int32_t c = 0; c < v->classes; c++) {
         const float scenes = class_of(v, c)->count * scenes_per_sample;
-        const int counts = scenes >= FEWEST_SCENES && !is_mislabelled(v, c, scenes_per_sample, freedom);
-        class_of(v, c)->scenes = counts ? scenes : 0.0f;
-        if (counts) learned++, doubt += 1.0f / scenes;
+        class_of(v, c)->scenes = scenes < FEWEST_SCENES ? 0.0f : scenes;
+    }
+    for (int32_t c = 0; c < v->classes; c++) check_label(v, c, scenes_per_sample, freedom);
+    int32_t learned = 0;
+    for (int32_t c = 0; c < v->classes; c++) {
+        if (class_of(v, c)->scenes > 0.0f) learned++, doubt += 1.0f / class_of(v, c)->scenes;
     }
     /* Wrong labels, a covered sensor and corrections alone all leave the network no better than chance. */
     const float lead = all->hits / all->samples - chance;

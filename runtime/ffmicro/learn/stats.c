@@ -11,6 +11,7 @@
 #define Z_SCORE 3.0f /* standard errors by which a gain must stand out */
 #define SAME_SCENE 0.06f /* a squared distance, as a share of the variance between samples */
 #define FAR 0.4f     /* the squared log of a change in contrast that no choice of scenes explains */
+#define MANY_SCENES 20.0f /* from so many on, that goes for a change in sharpness too */
 
 /* A value per sample: their mean, and the sums of their squared gaps from it and from the value before. */
 typedef struct {
@@ -116,7 +117,7 @@ static void match_channels(const ffm_learning *learning, const observer *stage, 
     const ffm_moments *trained = stage->stage->moments;
     const channel *seen = stage->scratch;
     ffm_tally *tally = stage->tally;
-    float spread = 1e-12f, steps = 0.0f, offsets = 1e-12f, logs = 0.0f, contrast = 0.0f;
+    float spread = 1e-12f, steps = 0.0f, offsets = 1e-12f, logs = 0.0f, whole_logs = 0.0f;
     for (int32_t c = 0; c < op->output.channels; c++) {
         const standing now = standing_of(stage, channels, c, learning->largest_gain);
         const float variance = seen[c].all.variance + 1.0f, offset = (now.mean - trained[c].mean) / now.gain;
@@ -124,13 +125,12 @@ static void match_channels(const ffm_learning *learning, const observer *stage, 
         steps += seen[c].means.steps / variance;
         offsets += offset * offset / variance;
         logs += now.wanted_gain / now.gain + now.gain / now.wanted_gain - 2.0f; /* nearly the squared log */
-        contrast += now.wanted_gain + 1.0f / now.wanted_gain - 2.0f; /* with what sharpening the filters has taken */
+        whole_logs += now.wanted_gain + 1.0f / now.wanted_gain - 2.0f; /* with what the covariance's stage has done */
     }
-    if (op == learning->stages->op) {
-        tally->scenes = samples / ffm_clamp((float)tally->returns, 1.0f, samples);
-        tally->contrast = contrast / (float)op->output.channels;
-    }
+    const int is_first = op == learning->stages->op;
+    if (is_first) tally->scenes = samples / ffm_clamp((float)tally->returns, 1.0f, samples);
     tally->scenes = ffm_clamp(0.5f * steps / spread, 1.0f, tally->scenes);
+    if (is_first) tally->contrast = (tally->scenes < MANY_SCENES ? logs : whole_logs) / (float)op->output.channels;
     const float noise = 2.0f * spread / tally->scenes; /* the deviations stray about as much as the means */
     const float share = ffm_clamp(1.0f - noise / (offsets + logs), 0.0f, 1.0f);
     for (int32_t c = 0; c < op->output.channels; c++) {
