@@ -59,7 +59,7 @@ class Int8Check:
         return self.is_clear and self.points_lost >= RUINOUS_POINTS
 
     def warning(self, classifies: bool) -> str | None:
-        if self.points_lost < NOTABLE_POINTS:
+        if self.points_lost < NOTABLE_POINTS or not self.is_clear:
             return None
         metric, form = ("error", "{:.1f}%") if classifies else ("RMSE", "{:.4g}")
         return (

@@ -93,7 +93,7 @@ def test_a_model_that_int8_ruins_is_exported_in_float_only(tmp_path, caplog, mon
     monkeypatch.setattr(fitting, "equalized", lambda network, *_: network)
     trained, _, _ = fit_uneven()
     assert trained.summary.int8.int8_error > trained.summary.int8.float_error + 20
-    assert "As int8, the error on 60 validation samples goes from 0.0%" in caplog.text
+    assert "As int8, the error on 400 validation samples goes from 0.0%" in caplog.text
     with pytest.raises(OptionError, match="--precision float"):
         ffexport.export(trained, "host", tmp_path / "bundle")
     assert not (tmp_path / "bundle").exists()

@@ -185,7 +185,7 @@ def check_fit(network: Network, sizes: Footprint) -> None:
     raise OptionError(
         f"The model needs {need}; {board.name} has {_show(free or 0)}, after {_show(reserved)} for the application.\n"
         f"The largest layer is {shares.index(max(shares)) + 1} ({_show(max(shares))}). "
-        f"Train a narrower --model or a smaller --input-size, or use a --target that it fits: {roomier}."
+        f"Train with `fftrain DATA --target {board.name}`, or export for a --target that it fits: {roomier}."
     )
 
 

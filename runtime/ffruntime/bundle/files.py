@@ -113,6 +113,12 @@ class Bundle:
     def graphs(self) -> dict[str, Graph]:
         return graphs_of(self.network)
 
+    def stem(self, mode: str, index: int) -> str:
+        """Of a mode's segment. One that is the same as one-pass need not have files of its own."""
+        stem, modes = segment_stem(mode, index), self.manifest.modes
+        same = [stop.terms for stop in modes[mode].exits] == [stop.terms for stop in modes[ONE_PASS].exits]
+        return MODEL if same and not any(name.startswith(f"{stem}.") for name in self.manifest.files) else stem
+
     def graph(self, stem: str) -> Graph:
         """One of `graphs`. Learning asks for layer after layer of changed networks, so those are cut alone."""
         layers = {layer_stem(number): number for number in range(1, len(self.network.layers) + 1)}

@@ -6,7 +6,7 @@ from typing import Optional
 
 import numpy as np
 
-from ffruntime.bundle.files import Bundle, segment_stem
+from ffruntime.bundle.files import Bundle
 from ffruntime.engines import open_session
 from ffruntime.graph.network import ANOMALY, INPUT, SCORES
 
@@ -27,7 +27,7 @@ def open_segments(engine: str, bundle: Bundle, mode: str, threads: int) -> Casca
     """A small model runs in microseconds, so whatever can be looked up once is, and tensors move as plain bytes."""
     stages, made = [], dict[str, np.ndarray]()
     for index, stop in enumerate(bundle.manifest.modes[mode].exits):
-        session = open_session(engine, bundle, segment_stem(mode, index), threads)
+        session = open_session(engine, bundle, bundle.stem(mode, index), threads)
         moves = [(tensor.data.cast("B"), made[name].data.cast("B")) for name, tensor in session.inputs.items() if index]
         stages.append((moves, session.invoke, session.outputs[SCORES][0], stop.threshold, stop.layer, session))
         made |= session.outputs
