@@ -183,6 +183,12 @@ def test_colour_stays_a_difference_where_it_is_the_class(weights, caplog):
     assert trained.summary.validation_errors["one-pass"] < 5
 
 
+def test_classes_that_differ_in_colour_by_the_way_still_tolerate_a_lamp(weights):
+    x, y = weaves(60)
+    x = (x * np.array([[1, 1, 1], [1, 0.9, 0.75]])[y, None, None]).astype(np.uint8)
+    assert "tinted" in fftrain.fit(x, y, weights=weights, input_size=48).summary.settings.views
+
+
 def test_a_mirror_is_not_used_where_it_changes_the_class(weights):
     y, (rows, columns) = np.arange(60) % 2, np.mgrid[:48, :48]
     x = blotches(60, (48, 48), 0) + 15 * np.sin(0.6 * np.stack([rows + columns, rows - columns]))[y, ..., None]
@@ -221,8 +227,9 @@ def test_a_bundle_carries_the_notice_and_gives_the_same_labels(woven, tmp_path):
     for target in "rpi", "nano33ble":
         folder = ffexport.export(woven, target, tmp_path / target).folder
         assert all(part in (folder / "NOTICE").read_text() for part in ("Apache License", "timm/mobilenetv4"))
-    for engine in "litert", "onnxruntime", "numpy":
-        model = ffruntime.load(tmp_path / "rpi", engine=engine)
+    assert not list((tmp_path / "rpi/segments").glob("multi-pass*"))
+    for engine, mode in ("litert", "multi-pass"), ("onnxruntime", "early-exit"), ("numpy", "one-pass"):
+        model = ffruntime.load(tmp_path / "rpi", engine=engine, mode=mode)
         assert [result.index for result in model.predict_batch(x)] == y.tolist()
     assert fftrain.fit(*weaves(20), model=woven, augment=False).summary.settings.notice == woven.summary.settings.notice
 
