@@ -24,7 +24,7 @@ def centre_crop(frame: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def resize(frame: np.ndarray, height: int, width: int, most_taps: int) -> np.ndarray:
-    """Each new pixel is the mean of the area that it covers. The result may not be contiguous."""
+    """Each new pixel is the mean of the area that it covers. The result is uint16, and may not be contiguous."""
     old_height, old_width, channels = frame.shape
     if frame.strides[2] < 0:
         return resize(frame[:, :, ::-1], height, width, most_taps)[:, :, ::-1]
@@ -34,7 +34,10 @@ def resize(frame: np.ndarray, height: int, width: int, most_taps: int) -> np.nda
     rows, pitch = _as_rows(frame)
     sums = np.empty(height * rows.shape[1] + 1, np.uint16)  # the last pixel is read as four channels too
     sums[-1] = 0
-    _add_up(rows, sums[:-1].reshape(height, -1), down)
+    if down * height == old_height:  # a fresh frame is not in the cache, and is read fastest from start to end
+        np.add.reduce(rows.reshape(height, down, -1), 1, np.uint16, sums[:-1].reshape(height, -1))
+    else:
+        _add_up(rows, sums[:-1].reshape(height, -1), down)
     # numpy is slow along three channels. So a pixel's sums move, and add up, as one number.
     pixel = np.uint64 if channels > 1 else np.uint16
     totals = np.empty((height, width), pixel)
@@ -42,7 +45,7 @@ def resize(frame: np.ndarray, height: int, width: int, most_taps: int) -> np.nda
     means = totals.view(np.uint16)
     means += down * across // 2
     means //= down * across
-    return means.astype(np.uint8).reshape(height, width, -1)[:, :, :channels]
+    return means.reshape(height, width, -1)[:, :, :channels]
 
 
 def _as_rows(frame: np.ndarray) -> tuple[np.ndarray, int]:
