@@ -111,7 +111,8 @@ def fit_frame(frame: np.ndarray, shape: tuple[int, int, int], crop: bool, bgr: b
     order = (0, 0, 0) if frame.shape[2] == 1 else (2, 1, 0) if bgr else (0, 1, 2)
     planes = [frame[:, :, channel] for channel in order]
     if channels == 1 < frame.shape[2]:
-        planes = [(sum(plane.astype(np.uint16) * share for plane, share in zip(planes, LUMA)) + 128) >> 8]
+        red, green, blue = (plane.astype(np.uint16) * share for plane, share in zip(planes, LUMA))
+        planes = [(red + green + blue + 128) >> 8]
     fitted = np.empty(shape, np.uint8)
     for channel in range(channels):  # far quicker than one copy, whose inner loop would be three bytes long
         fitted[:, :, channel] = planes[channel]

@@ -35,7 +35,7 @@ def resize(frame: np.ndarray, height: int, width: int, most_taps: int) -> np.nda
     sums = np.empty(height * rows.shape[1] + 1, np.uint16)  # the last pixel is read as four channels too
     sums[-1] = 0
     if down * height == old_height:  # a fresh frame is not in the cache, and is read fastest from start to end
-        np.add.reduce(rows.reshape(height, down, -1), 1, np.uint16, sums[:-1].reshape(height, -1))
+        rows.reshape(height, down, -1).sum(axis=1, dtype=np.uint16, out=sums[:-1].reshape(height, -1))
     else:
         _add_up(rows, sums[:-1].reshape(height, -1), down)
     # numpy is slow along three channels. So a pixel's sums move, and add up, as one number.
