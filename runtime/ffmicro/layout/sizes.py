@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ffboards import Board, board_names, load_board
 from ffboards.board import Slots
+from ffmicro.layout.load import Load, estimate_load
 from ffmicro.layout.source import INFERENCE, Source
 from ffruntime.base.units import BYTES, show
 from ffruntime.errors import OptionError
@@ -68,6 +69,7 @@ class Footprint:
     levels: tuple[str, ...]  # those that the board can hold, which the library offers
     layers: tuple[LayerFootprint, ...]
     board: Board
+    load: Load | None  # of a model that is always on. `fits` is about memory alone
 
     @property
     def slot_bytes(self) -> int:
@@ -148,6 +150,7 @@ def _measure(source: Source, levels: tuple[str, ...], ram: dict[str, int]) -> Fo
         levels=levels,
         layers=layers,
         board=board,
+        load=estimate_load(source.network, board),
     )
 
 
@@ -182,7 +185,7 @@ def check_fit(network: Network, sizes: Footprint) -> None:
     raise OptionError(
         f"The model needs {need}; {board.name} has {_show(free or 0)}, after {_show(reserved)} for the application.\n"
         f"The largest layer is {shares.index(max(shares)) + 1} ({_show(max(shares))}). "
-        f"Train a narrower --model or a smaller --input-size, or use a --target that it fits: {roomier}."
+        f"Train with `fftrain DATA --target {board.name}`, or export for a --target that it fits: {roomier}."
     )
 
 
