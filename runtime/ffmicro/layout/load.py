@@ -12,7 +12,7 @@ from ffruntime.graph.network import ONE_PASS, Network
 
 # Instructions, which the tests hold against emulation.
 PER_MAC, PER_MAC_WITHOUT_DSP, DENSE_FACTOR = 1.4, 5.1, 2.5
-PER_FLOAT_STEP, PER_FLOAT_STEP_WITHOUT_FPU = 28, 450
+PER_FLOAT_STEP, PER_FLOAT_STEP_WITHOUT_FPU = 28, 350
 PER_POINT, PER_POINT_WITHOUT_LONG_MULTIPLY = 8, 30  # a frame of n points takes so many times n log2 n
 PER_FEATURE, PER_FEATURE_WITHOUT_FPU = 19, 150
 
