@@ -16,7 +16,10 @@ class Machine:
     seed: int
     rate: int = 12_000
 
-    def record(self, seconds: float, load: float, take: int, fault: str | None = None) -> np.ndarray:
+    def record(
+        self, seconds: float, load: float, take: int, fault: str | None = None, severity: float = 1.0
+    ) -> np.ndarray:
+        """At a `severity` of 1, a fault makes up about a tenth of the power."""
         build, random = np.random.default_rng(self.seed), np.random.default_rng([self.seed, take, round(99 * load)])
         count, speed = round(seconds * self.rate), build.uniform(22, 50) * (1 - 0.04 * load)
         turns = np.cumsum(speed * (1 + 0.003 * _wander(random, count, seconds))) / self.rate
@@ -46,9 +49,9 @@ class Machine:
             "loose part": lambda: 0.3 * knocks(0.5),
             "misaligned": lambda: 0.9 * tone(2) + 0.5 * tone(4),
             "whine": lambda: 0.3 * tone(0.23 * self.rate / speed),
-            "shifted resonance": lambda: (running(peaks * [1, 1, 0.88]) - healthy) / healthy.std(),
+            "shifted resonance": lambda: (running(peaks * [1, 1, 0.88**severity]) - healthy) / healthy.std() / severity,
         }
-        sound = healthy + healthy.std() * added[fault]()
+        sound = healthy + healthy.std() * severity * added[fault]()
         level = 0.1 * random.lognormal(0, 0.03) * (1 + 0.03 * _wander(random, count, seconds))
         return (sound * level * healthy.std() / sound.std()).astype(np.float32)
 

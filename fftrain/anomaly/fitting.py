@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from ffruntime.anomaly.figures import Detection
-from ffruntime.anomaly.normal import SCORING, check_enough, scores_of, with_normal
+from ffruntime.anomaly.normal import FEATURES, SCORING, check_enough, scores_of, with_normal
 from ffruntime.data import Dataset, Samples
 from ffruntime.data.split import with_groups
+from ffruntime.graph.calibrate import tensor_of
 from ffruntime.graph.network import ANOMALY, ONE_PASS, Exit, Mode, Network
 from ffruntime.graph.quantize import quantize
 from ffruntime.graph.tensors import Arrays, Range
 from fftrain.anomaly.photos import calibrated, photo_features, photo_network
-from fftrain.anomaly.signals import signal_features, signal_network
+from fftrain.anomaly.signals import signal_network
 from fftrain.checkpoint import Checkpoint, Summary
 from fftrain.settings import Settings
 from fftrain.training.defaults import spread
@@ -73,8 +74,8 @@ def with_scoring(network: Network) -> Network:
 
 def _fit_signals(dataset: Dataset, normal: Samples) -> _Fit:
     front = signal_network(dataset.preprocessing, dataset.task, spread(normal, MOST_SEEN).x)
-    network, held_out = with_normal(with_scoring(front), signal_features(front, normal.x), normal)
-    return _Fit(network, lambda x: scores_of(network, signal_features(front, x)), held_out)
+    network, held_out = with_normal(with_scoring(front), tensor_of(front, FEATURES, normal.x), normal)
+    return _Fit(network, lambda x: tensor_of(network, ANOMALY, x)[:, 0], held_out)
 
 
 def _fit_photos(backbone: Network, normal: Samples, device: torch.device) -> _Fit:

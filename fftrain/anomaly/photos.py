@@ -10,6 +10,7 @@ from ffruntime.anomaly.normal import FEATURES, FLOOR
 from ffruntime.graph.calibrate import calibrate_and_read
 from ffruntime.graph.network import INPUT, Network
 from ffruntime.graph.ops import Operation
+from ffruntime.graph.ops.affine import Affine
 from ffruntime.graph.ops.join import Join
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.ops.normalize import Normalize
@@ -23,6 +24,7 @@ from fftrain.training.scoring import prepared_batches
 
 EXPOSED = "exposed"  # the photo, at one brightness
 CLIPPED = 0.001  # of the normal photos' pixels, the brightest, which that may saturate
+SHARED_VARIANCE = 0.1  # of the mean one, added to each feature's, since some channels are seldom active
 STEADY = 2.0  # grey levels by which a photo's mean may change at least
 
 
@@ -36,29 +38,37 @@ def photo_network(backbone: Network) -> Network:
 
 
 def _at_one_exposure(network: Network) -> Network:
-    """A pixel counts from black. The photo's root mean square then stands for the grey that was zero."""
+    """A pixel counts from black. The photo's root mean square then becomes the grey that the network takes as zero."""
     (first, *later), pixels = network.layers, network.quantization[INPUT]
-    stem, grey = first.ops[0], (pixels.zero_point + 128) * pixels.scale
-    weight = stem.array(network.parameters, "weight")
-    parameters = {
-        stem.key("weight"): weight * grey,
-        stem.key("bias"): stem.array(network.parameters, "bias") - grey * weight.sum(axis=(1, 2, 3)),
-    }
-    first = replace(first, ops=(Normalize(EXPOSED, (INPUT,)), replace(stem, inputs=(EXPOSED,)), *first.ops[1:]))
+    grey = np.full(network.preprocessing.shape[2], (pixels.zero_point + 128) * pixels.scale, np.float32)
+    ops = Normalize("relative", (INPUT,)), Affine(EXPOSED, ("relative",)), replace(first.ops[0], inputs=(EXPOSED,))
     return replace(
         network,
-        layers=(first, *later),
-        parameters={**network.parameters, **parameters},
+        layers=(replace(first, ops=(*ops, *first.ops[1:])), *later),
+        parameters={**network.parameters, f"{EXPOSED}.gain": grey, f"{EXPOSED}.offset": -grey},
         quantization={INPUT: Quantization(1 / 255, -128)},
     )
 
 
 def calibrated(network: Network, x: np.ndarray) -> tuple[Network, Ranges]:
-    """Ready for int8, by some normal photos."""
-    network = replace(equalized(replace(network, detector=()), x, apply_in_torch), detector=network.detector)
-    ranges = calibrate_and_read(network, x, apply_in_torch)[0].ranges
+    """Ready for int8, by some normal photos. Their own ranges would clip the very thing that a defect stirs."""
+    blemished = _with_blemishes(x)
+    network = replace(equalized(replace(network, detector=()), blemished, apply_in_torch), detector=network.detector)
+    ranges = calibrate_and_read(network, blemished, apply_in_torch)[0].ranges
     exposed = execute(network.graph([EXPOSED]), {INPUT: x})[EXPOSED]
-    return network, {**ranges, EXPOSED: (0.0, max(float(np.quantile(exposed, 1 - CLIPPED)), 2.0))}
+    black = float(network.parameters[f"{EXPOSED}.offset"].min())
+    return network, {**ranges, EXPOSED: (black, max(float(np.quantile(exposed, 1 - CLIPPED)), -black))}
+
+
+def _with_blemishes(x: np.ndarray) -> np.ndarray:
+    """Every other photo gets a dark or a bright rectangle, from a thin line to a blot."""
+    random, x, sides = np.random.default_rng(0), np.array(x), np.array(x.shape[1:3])
+    for photo in x[::2]:
+        size = np.ceil(sides * np.exp(random.uniform(np.log(0.01), np.log(0.4), 2))).astype(int)
+        top, left = random.integers(sides - size + 1)
+        blot = photo[top : top + size[0], left : left + size[1]]
+        blot[...] = (blot * random.choice([0.25, 2.0], x.shape[3])).clip(0, 255)
+    return x
 
 
 @torch.no_grad()
@@ -73,6 +83,6 @@ def photo_features(network: Network, x: np.ndarray, device: torch.device) -> tup
         for name, tensor in tensors.items():
             statistics[usual_map(name)] = statistics.get(usual_map(name), 0) + tensor.sum(axis=0) / len(x)
     features, channels = np.concatenate(parts), x.shape[3]
-    floor = np.full(features.shape[1], 0.01 * features[:, channels:].var(axis=0).mean() + 1e-8, np.float32)
+    floor = np.full(features.shape[1], SHARED_VARIANCE * features[:, channels:].var(axis=0).mean() + 1e-8, np.float32)
     floor[:channels] = (STEADY / 255) ** 2
     return features, statistics | {FLOOR: floor}

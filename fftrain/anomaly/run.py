@@ -5,8 +5,8 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from ffmicro.layout.sizes import footprint
-from ffmicro.layout.untrained import ANY_CHIP
+from ffboards import Board
+from ffmicro.layout.sizes import Footprint, footprint
 from ffruntime.anomaly.normal import with_blank_normal
 from ffruntime.data import Dataset, ReadOptions
 from ffruntime.errors import DataError, OptionError
@@ -18,16 +18,31 @@ from fftrain.models.pretrained import DEFAULT, PRETRAINED_PRESETS, SIDE, pretrai
 from fftrain.settings import Request, Settings
 from fftrain.trained import Trained
 from fftrain.training.account import account_of
+from fftrain.training.budget import Needs, excess_of
 from fftrain.training.hardware import claim_hardware
-from fftrain.transfer.fitting import refuse_training_options
+from fftrain.transfer.photos import Framing
 from fftrain.transfer.reading import Source
-from fftrain.transfer.readouts import parameters_in_use
+from fftrain.transfer.readouts import first_layers
 from fftrain.transfer.start import Pretrained, Start
 
 SIDES = (SIDE, 128, 96, 64)
 MOST_VALUES = 4096  # in a sample whose values are its features
 
 log = logging.getLogger("ffedge")
+
+
+class _Needs(Needs):
+    """They are exact, since training has no exits to choose."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    @property
+    def max_macs(self) -> int:
+        return self._network.segments(ONE_PASS)[0].macs
+
+    def on(self, board: Board) -> Footprint:
+        return footprint(self._network, board)
 
 
 def train_on_normal(
@@ -40,18 +55,18 @@ def train_on_normal(
     report: Path | None,
 ) -> Trained | None:
     """`sources` are the data and the validation data. Under `torchrun`, only the first process gets a checkpoint."""
-    refuse_training_options(request, resume=False)
+    for option in request.training_options(resume=False):
+        raise OptionError(f"An anomaly model is fitted without gradients, so {option} does not apply. Leave it out.")
     if not isinstance(start, Pretrained | None):
         presets = " or ".join(PRETRAINED_PRESETS)
         raise OptionError(f"With --task anomaly, --model is only for photos, and is {presets}. Leave it out.")
     source, validation = sources
-    reading = replace(reading, preferred_size=(SIDE, SIDE), resize="squash")
-    dataset, backbone = source.dataset(reading), None
+    dataset, backbone = Framing(reading).read(source), None
     settings = Settings.of_pretrained("statistics", request.seed, (), ())
     if start or dataset.preprocessing.kind == "image":
         preset = start or Pretrained(DEFAULT)
         dataset, backbone = _within_limits(dataset, preset, source, reading, request)
-        settings = replace(settings, model=preset.name)
+        settings = replace(settings, model=preset.name, notice=PRETRAINED_PRESETS[preset.name].notice)
     sample = dataset.preprocessing
     if (values := math.prod(sample.shape) if sample.kind in ("table", "array") else sample.shape[2]) > MOST_VALUES:
         raise DataError(f"A sample has {values:,} values, and anomaly detection takes {MOST_VALUES:,}. Give fewer.")
@@ -63,7 +78,7 @@ def train_on_normal(
             return None
         log.info(account_of(dataset, given, held_out=False))
         checkpoint = fit_normal(dataset, backbone, settings, hardware.device)
-    if need := _excess(checkpoint.network, request):
+    if need := excess_of(_Needs(checkpoint.network), request):
         raise OptionError(f"The model {need}. Raise the limit, or use a shorter --window or fewer inputs.")
     if output:
         checkpoint.save(output)
@@ -84,21 +99,9 @@ def _within_limits(
         for side in SIDES[:1] if reading.size else SIDES:
             height, width = (round(each * side / SIDE) for each in sample.shape[:2])
             sized = replace(sample, shape=(height, width, sample.shape[2]))
-            cut = replace(whole, preprocessing=sized, layers=whole.layers[:layers])
-            cut = replace(cut, parameters=parameters_in_use(cut))
-            if not (need := _excess(with_blank_normal(with_scoring(photo_network(cut))), request)):
+            cut = first_layers(replace(whole, preprocessing=sized), layers)
+            if not (need := excess_of(_Needs(with_blank_normal(with_scoring(photo_network(cut)))), request)):
                 if sized != sample:
-                    dataset = source.dataset(replace(reading, input_size=(height, width)))
+                    dataset = Framing(replace(reading, input_size=(height, width))).read(source)
                 return dataset, cut
     raise OptionError(f"Even the first layer of {preset.name}, at {height} x {width}, {need}. Raise the limit.")
-
-
-def _excess(network: Network, request: Request) -> str:
-    limits = {"macs": request.max_macs, "flash": request.max_flash, "ram": request.max_ram}
-    if not any(limits.values()):
-        return ""
-    sizes = footprint(network, ANY_CHIP)
-    needs = {"macs": network.segments(ONE_PASS)[0].macs, "flash": sizes.flash_bytes, "ram": sizes.ram_bytes}
-    return next(
-        (f"needs more than --max-{name}" for name, limit in limits.items() if limit and needs[name] > limit), ""
-    )

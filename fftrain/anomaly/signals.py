@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ffruntime.anomaly.normal import FEATURES, FLOOR
-from ffruntime.graph.calibrate import Moments, batches
+from ffruntime.graph.calibrate import Moments
 from ffruntime.graph.network import INPUT, Layer, Network
 from ffruntime.graph.ops import Operation
 from ffruntime.graph.ops.bands import Bands
 from ffruntime.graph.ops.join import Join
 from ffruntime.graph.ops.mean import Mean
-from ffruntime.graph.reference import execute
 from ffruntime.graph.task import Task
 from ffruntime.graph.tensors import Extent, Tensors
 from ffruntime.inputs.preprocess import Preprocessing
@@ -44,11 +43,6 @@ def signal_network(preprocessing: Preprocessing, task: Task, x: np.ndarray) -> N
     ops.append(Join(FEATURES, tuple(op.output for op in ops) or (INPUT,)))
     network = Network(preprocessing, task, (Layer(INPUT, FEATURES, tuple(ops)),), {}, parameters)
     return replace(network, statistics={FLOOR: floor})
-
-
-def signal_features(network: Network, x: np.ndarray) -> np.ndarray:
-    graph = network.graph([FEATURES])
-    return np.concatenate([execute(graph, {INPUT: batch})[FEATURES] for batch in batches(graph, x)])
 
 
 def _banks(rows: int, channels: int) -> list[tuple[Bands, Tensors]]:

@@ -16,6 +16,7 @@ from ffruntime.inputs.preprocess import Preprocessing
 
 MOST_SHOWN, LEAST_SHARE = 3, 0.1
 BRIGHTNESS = "brightness"  # the tensor of a photo's mean pixel
+PEAK = 0.7  # of the way from the usual place to the oddest, above which a place belongs to the peak
 FINE = 32  # cells a side, on which maps of unlike sizes are added up
 
 
@@ -116,13 +117,16 @@ def _in_photo(network: Network, tensors: Arrays, offsets: np.ndarray, shares: np
         pull = (network.real(source, tensors[source][0]) - network.statistics[usual_map(source)]) @ slope
         down, across = (_stretching(side) for side in pull.shape)
         heat += down @ pull @ across.T / np.sqrt(np.square(tensors[mean]).mean() + 1e-12)
-    y, x = (round((int(cell) + 0.5) / FINE, 2) for cell in np.unravel_index(heat.argmax(), heat.shape))
+    peak = (
+        np.maximum(heat - PEAK * heat.max() - (1 - PEAK) * np.median(heat), 0) + 1e-30
+    )  # its centre lies between cells
+    x, y = (round(float(np.average(np.arange(FINE) + 0.5, weights=peak.sum(axis=axis))) / FINE, 2) for axis in (0, 1))
     (light,) = oddities
     found = [light, Oddity(f"the place {x:.0%} across and {y:.0%} down", 1 - light.share, place=(x, y))]
     return sorted((oddity for oddity in found if oddity.share >= LEAST_SHARE), key=lambda oddity: -oddity.share)
 
 
 def _stretching(side: int) -> np.ndarray:
-    """[FINE, side]. A cell is centred on its first pixel, since the padding shifts every strided convolution so."""
-    places = ((np.arange(FINE) + 0.5) * side / FINE).clip(0, side - 1)
+    """[FINE, side], for linear interpolation."""
+    places = ((np.arange(FINE) + 0.5) * side / FINE - 0.5).clip(0, side - 1)
     return np.maximum(1 - np.abs(places[:, None] - np.arange(side)), 0)

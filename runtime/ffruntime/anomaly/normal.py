@@ -31,7 +31,7 @@ HELD_OUT = "anomaly.held_out"  # a statistic: the percentiles of the scores of h
 MOST_RANK, SHRINKAGE = 64, 0.15
 MOST_FALSE_ALARMS = 5  # percent
 FEWEST_SAMPLES, FEWEST_GROUPS = 10, 3
-STRETCHES, DRIFT, MOST_DRIFT = 4, 2.0, 400.0
+STRETCHES, DRIFT, MOST_DRIFT = 4, 3.0, 400.0
 
 SCORING: tuple[Operation, ...] = (
     Affine("scaled", (FEATURES,)),

@@ -1,14 +1,17 @@
-"""Labels for `--task anomaly`: one is normal, and any other is an anomaly. In `y`, they are 0 and 1."""
+"""Data for `--task anomaly`. One label is normal, and any other is an anomaly. In `y`, they are 0 and 1."""
 
 import re
 import shlex
 from collections.abc import Sequence
 from typing import Optional
 
+import numpy as np
+
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import name_key, quoted
 
+SHORTEST_SIGNAL = 256  # values in a row of an array
 DEFAULT = "normal"
 NORMAL_ONLY = "To learn what is normal, and be told of anything else, pass --task anomaly."
 _NO_FAULT = re.compile(r"0(\.0*)?|false|no")  # in a column such as `anomaly`. They would make a poor answer.
@@ -40,6 +43,15 @@ def are_anomalies(labels: Sequence[str], task: Task) -> list[bool]:
     """Usual words such as good, OK and 0 stand for each other, so that a model without labels can be evaluated."""
     (own,) = task.labels
     return [not (_key(label) == _key(own) or (says_normal(label) and says_normal(own))) for label in labels]
+
+
+def are_signals(x: np.ndarray) -> bool:
+    """Whether long rows are windows of one channel: their columns are alike, but only as far as chance makes them."""
+    if x.ndim != 2 or x.shape[1] < SHORTEST_SIGNAL:
+        return False
+    some = np.asarray(x[:: len(x) // 256 + 1], np.float64)
+    between = some.mean(axis=0).var() / (some.var() + 1e-30)
+    return bool(1e-3 < between * len(some) < 10 and np.ptp(np.log(some.std(axis=0) + 1e-30)) < 2)
 
 
 def _key(label: str) -> str:

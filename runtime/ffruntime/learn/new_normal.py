@@ -25,7 +25,7 @@ def update_normal(
     state: State, bundle: Bundle, read: Callable[[], Samples], options: Options, engine: Optional[str], update: Update
 ) -> Update:
     """The caller holds the lock. `update` is a blank one."""
-    if options != Options(dry_run=options.dry_run, force=options.force):
+    if options.levels or options.picked or options.memory or options.add_classes:
         raise OptionError("An anomaly model learns a new normal as a whole. Give no option but --dry-run and --force.")
     network, update = _learn(bundle, choose_engine(bundle, engine), read(), options.force, update)
     if network is bundle.network or options.dry_run:
