@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from ffruntime.data import samples_from
+from ffruntime.errors import OptionError
+from ffruntime.graph.calibrate import tensor_of
 from ffruntime.graph.exits import answer_in_mode
-from ffruntime.graph.network import ONE_PASS
+from ffruntime.graph.network import ANOMALY, ONE_PASS
 from fftrain.checkpoint import Checkpoint, Summary, read_checkpoint
 from fftrain.models.frozen import Frozen
 from fftrain.rules.base import Rule
@@ -45,7 +47,15 @@ class Trained:
     def scores(self, samples: Any, mode: str = ONE_PASS) -> np.ndarray:
         """[samples, outputs]: probabilities, or values in the target's units."""
         network, x = self.checkpoint.network, self._fitted(samples)
+        if network.task.detects_anomalies:
+            raise OptionError("This model knows only what is normal, and has no classes to score. Call anomalies().")
         return answer_in_mode(network, mode, outputs_of(self.module, x)) + network.task.origin(x)
+
+    def anomalies(self, samples: Any) -> np.ndarray:
+        """[samples]: how unlike the training data each is, as int8. Above 1, it is an anomaly, or unknown."""
+        if not self.checkpoint.network.detector:
+            raise OptionError("This model has no anomaly score. Train a classifier, or pass --task anomaly.")
+        return tensor_of(self.checkpoint.int8(), ANOMALY, self._fitted(samples))[:, 0]
 
     @torch.no_grad()
     def activations(self, samples: Any) -> list[np.ndarray]:

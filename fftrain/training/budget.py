@@ -74,8 +74,11 @@ def is_limited(request: Request) -> bool:
 
 
 def excess(module: Rule | Frozen, request: Request) -> str:
+    return excess_of(needs_of(module), request)
+
+
+def excess_of(needs: Needs, request: Request) -> str:
     """What the network needs beyond the request's limits and board, as the end of a sentence. Empty if it fits."""
-    needs = needs_of(module)
     for name, limit in _limits(request).items():
         if (need := getattr(needs, name)) > limit:
             return f"needs {show(need, LIMITS[name])}: more than --{name.replace('_', '-')} {show(limit, LIMITS[name])}"

@@ -6,6 +6,7 @@ from typing import Any, Optional
 import numpy as np
 
 from ffruntime.data.disk_array import allocate, chunks, release
+from ffruntime.data.normal import are_signals
 from ffruntime.data.samples import ReadOptions
 from ffruntime.errors import DataError
 from ffruntime.inputs import pixels
@@ -59,6 +60,8 @@ def describe(x: Any, options: ReadOptions) -> Preprocessing:
     if _are_images(x, deep=bool(options.depth)):
         return describe_images(survey(x), options)
     options.refuse("for images, and this data is not raw pixels", "input_size", "depth")
+    if options.task == "anomaly" and are_signals(x):
+        return Preprocessing("series", (1, x.shape[1], 1), "float32")
     if x.ndim <= 2:
         return Preprocessing("table", (1, 1, x[0].size), "float32")
     if x.ndim == 3:

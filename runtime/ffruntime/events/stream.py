@@ -10,7 +10,7 @@ import numpy as np
 
 from ffruntime.data.wav import check_hop, check_rate
 from ffruntime.errors import OptionError
-from ffruntime.events.settings import EventSettings, settings_of, whole_frames
+from ffruntime.events.settings import CERTAIN, EventSettings, settings_of, whole_frames
 from ffruntime.events.trigger import Span, Trigger
 from ffruntime.events.windows import FrameWindows, RowWindows, SoundWindows, Window
 from ffruntime.graph.network import ANOMALY
@@ -99,12 +99,10 @@ class EventStream:
             model.color = "rgb"  # as every prepared sample is
             result = model.predict(sample)
             unknown = result.unknown and not model.label_unknown
-            quiet = not result.unknown if model.task.detects_anomalies else unknown  # its events are its anomalies
-            self._last = (
-                sample,
-                model.bundle,
-                None if quiet else self._trigger.votes(np.nan_to_num(result.scores, nan=1)),
-            )
+            if model.task.detects_anomalies:  # its events are its anomalies
+                self._last = sample, model.bundle, [CERTAIN * result.unknown]
+            else:
+                self._last = sample, model.bundle, None if unknown else self._trigger.votes(result.scores)
         return self._last[2]
 
     def _named(self, span: Optional[Span]) -> list[Event]:

@@ -30,6 +30,12 @@ def batches(graph: Graph, x: np.ndarray) -> Iterator[np.ndarray]:
     return (np.asarray(x[start : start + size]) for start in range(0, len(x), size))
 
 
+def tensor_of(network: Network, name: str, x: np.ndarray) -> np.ndarray:
+    """For all the samples, in numpy."""
+    graph = network.graph([name])
+    return np.concatenate([execute(graph, {INPUT: batch})[name] for batch in batches(graph, x)])
+
+
 def widened(ranges: dict[str, Range], tensors: Arrays) -> dict[str, Range]:
     return {
         name: (min(low, float(tensors[name].min())), max(high, float(tensors[name].max())))
