@@ -113,8 +113,8 @@ def test_stats_learns_the_same_in_strips(plain, longest_strips, monkeypatch, cov
             host.init("stats")
             assert {host.learn_stats_from(sample, len(samples)) for sample in samples[:-1]} == {"PENDING"}
             state = host.memory()[GUARD + learning.state_offset :]
-        places = [(3 * network.extents[op.output].shape[2], learning.offsets[op.output]) for op in learning.convs]
-        channels = np.concatenate([np.frombuffer(state, np.int32, *place) for place in places]).reshape(-1, 3)
+        spans = [(3 * network.extents[op.output].shape[2], learning.places[op.output]) for op in learning.convs]
+        channels = np.concatenate([np.frombuffer(state, np.int32, *span) for span in spans]).reshape(-1, 3)
         assert channels[:, 2].all()
         return channels[:, 1] / 2.0 ** channels[:, 2]
 
