@@ -1,6 +1,7 @@
 """What ffprofile and ffexport say of a model that is always on."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
@@ -45,7 +46,9 @@ def test_the_estimate_of_a_second_is_near_its_emulation(model, board):
         assert estimated["load"][key] == pytest.approx(emulated["load"][key], rel=0.2)
     load = emulated["load"]
     parts = load["silent_instructions_per_second"] + load["windows_per_second"] * emulated["instructions"]
-    assert parts < emulated["instructions_per_second"] < 1.1 * parts
+    features = load["windows_per_second"] * math.prod(fftrain.load(model).checkpoint.network.preprocessing.shape)
+    # The rest turns levels into features. Without an FPU, noise also costs the network more than the test vector does.
+    assert 0 < (emulated["instructions_per_second"] - parts) / features < (30 if load_board(board).fpu else 500)
     assert load["share_range"][0] == pytest.approx(emulated["instructions_per_second"] / load_board(board).mhz / 1e6)
 
 
