@@ -10,7 +10,7 @@ from ffmicro.layout.sizes import Footprint, footprint
 from ffruntime.anomaly.normal import with_blank_normal
 from ffruntime.data import Dataset, ReadOptions
 from ffruntime.errors import DataError, OptionError
-from ffruntime.events.settings import default_settings
+from ffruntime.graph.event_settings import default_settings
 from ffruntime.graph.network import ONE_PASS, Network
 from fftrain.anomaly.fitting import fit_normal, with_scoring
 from fftrain.anomaly.photos import photo_network

@@ -16,7 +16,7 @@ from ffruntime.graph.ops import Inputs, Operation
 from ffruntime.graph.ops.activation import Activation
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.energy import Energy, grid_matrix
-from ffruntime.graph.ops.normalize import EPSILON
+from ffruntime.graph.ops.normalize import EPSILON, Normalize
 from ffruntime.graph.ops.pool import Pool
 from ffruntime.graph.tensors import Arrays, Quantization
 from ffruntime.graph.windows import Padding
@@ -78,6 +78,11 @@ def _conv(op: Conv, weights: Weights, x: Tensor) -> Tensor:
     return _bounded(op, y if op.pool == (1, 1) else F.max_pool2d(y, op.pool)).permute(0, 2, 3, 1)
 
 
+def _normalize(op: Normalize, weights: Weights, x: Tensor) -> Tensor:
+    y = x / (x.square().mean(dim=tuple(range(1, x.ndim)), keepdim=True) + EPSILON).sqrt()
+    return y.relu_() if op.relu else y
+
+
 def _pool(op: Pool, weights: Weights, x: Tensor) -> Tensor:
     pool: Any = {"max": F.max_pool2d, "average": F.avg_pool2d}[op.statistic]
     return pool(_padded(x, op.padding), op.kernel, op.stride).permute(0, 2, 3, 1)
@@ -102,6 +107,6 @@ _TRANSLATIONS: dict[str, Callable[..., Tensor]] = {
     "join": lambda op, weights, *parts: torch.cat([part.flatten(1) for part in parts], dim=1),
     "linear": lambda op, weights, x: F.linear(x.flatten(1), weights["weight"], weights["bias"]),
     "mean": lambda op, weights, x: x.mean(dim=(1, 2), keepdim=True),
-    "normalize": lambda op, weights, x: x / (x.square().mean(dim=(1, 2, 3), keepdim=True) + EPSILON).sqrt(),
+    "normalize": _normalize,
     "pool": _pool,
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from ffruntime.data import Dataset
 from ffruntime.errors import OptionError
-from ffruntime.events.settings import default_settings
+from ffruntime.graph.event_settings import default_settings
 from ffruntime.inputs.preprocess import quoted
 from fftrain.checkpoint import Checkpoint
 from fftrain.training.sound.classes import SoundClasses

@@ -10,8 +10,8 @@ import numpy as np
 
 from ffruntime.data import wav
 from ffruntime.errors import OptionError
-from ffruntime.events.settings import WINDOWS_PER_CLIP, whole_frames
 from ffruntime.events.windows import SlidingFeatures
+from ffruntime.graph.event_settings import WINDOWS_PER_CLIP, whole_frames
 from ffruntime.model import Model
 
 SMOOTHING = 3

@@ -9,7 +9,7 @@ import numpy as np
 from c_host import HERE
 from c_networks import random_network
 from ffmicro.layout.listening import Listening
-from ffruntime.events.settings import default_settings
+from ffruntime.graph.event_settings import default_settings
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from ffruntime.data import Samples
-from ffruntime.events.settings import EventSettings, settings_of
 from ffruntime.events.trigger import Trigger
+from ffruntime.graph.event_settings import EventSettings, settings_of
 from ffruntime.graph.exits import Outputs, answer_in_mode, choose_modes
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS, Network

@@ -8,7 +8,7 @@ import numpy as np
 
 from ffmicro.layout.logmel import describe_front_end
 from ffmicro.layout.syntax import WORD, Constant, round_up
-from ffruntime.events.settings import settings_of
+from ffruntime.graph.event_settings import settings_of
 from ffruntime.graph.network import Network
 
 # What the firmware gives: 16-bit samples, rows of readings, or the results of its own calls of predict.

@@ -7,7 +7,7 @@ from ffboards import Board
 from ffboards.latency import Span, Work, estimate_ms, estimate_ms_from_instructions
 from ffmicro.layout.work import work_of
 from ffruntime.base.units import COUNTS, show
-from ffruntime.events.settings import settings_of
+from ffruntime.graph.event_settings import settings_of
 from ffruntime.graph.network import ONE_PASS, Network
 
 # Instructions, which the tests hold against emulation.

@@ -10,9 +10,9 @@ from ffboards import Board
 from ffmicro.layout.classes import with_blank_gaussians
 from ffmicro.layout.schedule import Schedule
 from ffmicro.layout.sizes import Footprint, fit
-from ffruntime.events.settings import MOST_SMOOTHING, settings_of
 from ffruntime.forecast.mixture import rehearse
 from ffruntime.graph.calibrate import calibrate
+from ffruntime.graph.event_settings import MOST_SMOOTHING, settings_of
 from ffruntime.graph.exits import Plan
 from ffruntime.graph.network import EARLY_EXIT, Exit, Mode, Network
 from ffruntime.graph.quantize import quantize

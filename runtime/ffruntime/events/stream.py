@@ -10,9 +10,9 @@ import numpy as np
 
 from ffruntime.data.wav import check_hop, check_rate
 from ffruntime.errors import OptionError
-from ffruntime.events.settings import CERTAIN, EventSettings, settings_of, whole_frames
 from ffruntime.events.trigger import Span, Trigger
 from ffruntime.events.windows import FrameWindows, RowWindows, SoundWindows, Window
+from ffruntime.graph.event_settings import CERTAIN, EventSettings, settings_of, whole_frames
 from ffruntime.graph.network import ANOMALY
 from ffruntime.model import Model
 

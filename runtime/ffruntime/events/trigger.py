@@ -6,7 +6,7 @@ from typing import NamedTuple, Optional
 
 import numpy as np
 
-from ffruntime.events.settings import CERTAIN, EventSettings
+from ffruntime.graph.event_settings import CERTAIN, EventSettings
 
 
 class Span(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ffruntime.data.wav import Resampler
 from ffruntime.errors import DataError
-from ffruntime.events.settings import EventSettings
+from ffruntime.graph.event_settings import EventSettings
 from ffruntime.inputs.preprocess import Preprocessing
 from ffruntime.inputs.sound import LogMel, to_waveform
 

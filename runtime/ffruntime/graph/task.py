@@ -5,7 +5,7 @@ from typing import Any, Optional
 
 import numpy as np
 
-from ffruntime.events.settings import EventSettings
+from ffruntime.graph.event_settings import EventSettings
 
 BLOCK = 4096  # windows that are copied at a time
 

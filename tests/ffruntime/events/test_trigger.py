@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ffruntime.errors import OptionError
-from ffruntime.events.settings import EventSettings, background_labels
 from ffruntime.events.trigger import Trigger
+from ffruntime.graph.event_settings import EventSettings, background_labels
 
 LABELS = ("a", "b", "n")
 WORDS = EventSettings(hop=1, smoothing=2, threshold=0.8, hold=2, lasting=False, background=("n",))
