@@ -25,6 +25,7 @@ from ffruntime.graph.tensors import Arrays, Tensors
 LARGEST_FACTOR = 2.0**12
 STEPS_PER_OCTAVE = 16  # factors are rounded down to these, so that doing it all again changes nothing
 NEGATIVE_SHARES = np.linspace(0, 1, 33).clip(1e-6, 1 - 1e-6)[:, None]  # of the int8 range, to choose from
+SPAN_STEPS = (1, 2, 1 / 2, 4, 1 / 4, 8, 1 / 8)
 # A channel that a ReLU or a gate kept shut may open on other data. It keeps room for this share of what lay behind.
 ROOM = 1 / 16
 
@@ -48,7 +49,8 @@ def with_equalized_input(network: Network, x: np.ndarray) -> Network:
 def _equalized(network: Network, tensors: Sequence[str], x: np.ndarray, apply: Apply, strength: float) -> Network:
     extremes, factors = _extremes(network, network.graph(tensors), x, apply), Tensors()
     for group in _free_groups(network):
-        if seen := [extremes[name] for name in group.intersection(tensors)]:
+        if names := sorted(group.intersection(tensors)):
+            seen = [extremes[name] / span for name, span in zip(names, _spans(network, names, extremes), strict=True)]
             factors |= dict.fromkeys(group, _factors(np.concatenate(seen)) ** strength)
     for op in network.ops:
         if _has_own_factors(network, op):
@@ -94,6 +96,32 @@ def _passed_on(network: Network, op: Operation) -> np.ndarray | float:
         return op.gain(network.parameters, "input") * op.gain(network.parameters, "output")
     maker = next((each for each in network.ops if isinstance(op, Gate) and each.output == op.inputs[1]), None)
     return maker.gain(network.parameters, "output") if isinstance(maker, Activation) else 1.0
+
+
+def _spans(network: Network, names: Sequence[str], extremes: Extremes) -> np.ndarray:
+    """How wide a range each of the tensors that share their factors should have, beside the others.
+
+    Along a row of residual blocks, some channels grow a hundredfold. Were the factors set by the widest tensor alone,
+    those would start at less than a step of int8. These spans give the least rounding noise, all told.
+    """
+    sums = {op.inputs[1]: op.output for op in network.ops if isinstance(op, Add) and op.output in names}
+    spans = np.ones(len(names))
+    if not sums:
+        return spans
+    # [tensors, channels]. A branch's noise counts by what it does to the sum.
+    widths, signals = (
+        np.stack([np.abs(extremes[name]).max(axis=0) for name in each]).astype(np.float64) + 1e-30
+        for each in (names, [sums.get(name, name) for name in names])
+    )
+
+    def noise(spans: np.ndarray) -> float:
+        factors = (spans[:, None] / widths).min(axis=0)
+        steps = (widths * factors).max(axis=1, keepdims=True) / 127
+        return round(float(np.log(np.square(steps / (signals * factors)).clip(max=1).sum())), 2)
+
+    for index in list(range(len(names))) * 3:
+        spans = min((np.where(np.arange(len(names)) == index, spans * step, spans) for step in SPAN_STEPS), key=noise)
+    return spans
 
 
 def _factors(extremes: np.ndarray) -> np.ndarray:
