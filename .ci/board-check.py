@@ -1,6 +1,6 @@
 """Hold a bundle's answers under another Python against this machine's. `.ci/arm` and `.ci/old-engines` use it.
 
-board-check.py export FOLDER TARGET...          make five models, one of them pretrained, and export each for each target
+board-check.py export FOLDER TARGET...          make five models (one is pretrained), and export them for each target
 board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict, finetune and eval on each engine (a,b), then stream
 """
 
