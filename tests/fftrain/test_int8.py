@@ -14,9 +14,13 @@ import fftrain
 from block_networks import float_blocks
 from ffruntime.errors import OptionError
 from ffruntime.graph.calibrate import in_numpy
-from ffruntime.graph.network import INPUT
+from ffruntime.graph.network import INPUT, Layer, Network
+from ffruntime.graph.ops.add import Add
+from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.quantize import quantize
 from ffruntime.graph.reference import execute
+from ffruntime.graph.task import Task
+from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.cli import main
 from fftrain.models.equalize import equalized
 from fftrain.training import finish
@@ -51,6 +55,19 @@ def test_pytorch_gives_the_answers_of_int8_and_corrected_biases_keep_their_mean(
     corrected = quantize(replace(network, parameters=network.parameters | corrected_biases(network, ranges, x)), ranges)
     before, after = (np.abs((scores(each, x) - scores(network, x)).mean(axis=1)).mean() for each in (plain, corrected))
     assert after < before / 3
+
+
+def test_a_channel_that_grows_along_a_shortcut_keeps_some_steps_before_it_has():
+    ops = Conv("stem", (INPUT,), activation="none"), Conv("branch", ("stem",), activation="none")
+    layer = Layer(INPUT, "sum", (*ops, Add("sum", ("stem", "branch"))))
+    parameters = {f"{op.output}.bias": np.zeros(2, np.float32) for op in ops}
+    for op, gains in zip(ops, ([1, 1 / 256], [0.1, 256]), strict=True):
+        parameters[op.key("weight")] = np.diag(np.float32(gains))[:, None, None]
+    network = Network(Preprocessing("array", (4, 3, 2), "float32"), Task(("a", "b")), (layer,), {}, parameters)
+    x = np.random.default_rng(0).uniform(-1, 1, (20, 4, 3, 2)).astype(np.float32)
+    for name, values in execute(equalized(network, x, in_numpy).graph(["stem", "sum"]), {INPUT: x}).items():
+        widths = np.abs(values).max(axis=(0, 1, 2))
+        assert name == "branch" or 127 * widths.min() / widths.max() > 3
 
 
 class Uneven(nn.Module):
