@@ -5,7 +5,7 @@
  *     ./teach_word flash.bin lamp take1.pcm take2.pcm take3.pcm take4.pcm take5.pcm < /dev/null
  *     arecord -t raw -f S16_LE -r 16000 | ./teach_word flash.bin
  *
- * All sound is raw 16-bit mono at the model's rate. A take holds the word once, and is no longer than the model's clip. */
+ * All sound is raw 16-bit mono at the model's rate. A take holds the word once, and fits the model's clip. */
 #include <stdio.h>
 #include <string.h>
 
@@ -75,7 +75,8 @@ int main(int count, char **arguments) {
     const ffm_callbacks callbacks = {on_event, NULL, NULL};
     int16_t block[256];
     ff_words_start(&listener, &model, &callbacks);
-    for (size_t length; (length = fread(block, sizeof *block, 256, stdin)) > 0;) ff_words_listen(&listener, block, length);
+    for (size_t length; (length = fread(block, sizeof *block, 256, stdin)) > 0;)
+        ff_words_listen(&listener, block, length);
     ff_words_finish(&listener);
     return fclose(file);
 }

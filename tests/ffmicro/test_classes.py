@@ -138,6 +138,20 @@ def test_after_an_update_the_new_conditions_are_known_and_nonsense_is_not(host, 
     assert unknown(host, shifted) < 5 and unknown(host, nonsense) == 100
 
 
+def test_glitches_among_the_samples_harm_neither_a_table_model_nor_what_it_knows(sanitized):
+    random = np.random.default_rng(0)
+    y = np.arange(900) % 3
+    x = np.float32(random.normal(size=(900, 4)) + 3 * np.eye(3, 4)[y])
+    with sanitized.build(fftrain.fit(x[:300], y[:300], epochs=10).checkpoint.int8()) as host:
+        host.init("readout")
+        drifted = x + np.float32([2, 0, 0, 6])
+        before, samples = host.error(drifted[600:], y[600:]), drifted[300:600].copy()
+        samples[[40, 80, 120], [0, 3, 1]] = -9999, 60, 1e25
+        assert host.learn_readout(samples, y[300:600]).count("OK") >= 297
+        assert host.error(drifted[600:], y[600:]) < before / 2
+        assert unknown(host, drifted[600:]) < 5 and unknown(host, x[:9] + np.float32([0, 0, 0, 20])) == 100
+
+
 def test_an_update_that_is_not_in_force_makes_nothing_known(host, case):
     covered = np.random.default_rng(0).integers(0, 5, case.pool[0].shape, np.uint8)
     assert host.learn_stats(covered) == "REJECTED"

@@ -289,17 +289,29 @@ def test_predict_answers_as_exported_until_a_round_has_passed(plain, digits, rea
         assert scores(host, x) != exported
 
 
-@pytest.mark.parametrize("level", ["stats", "readout"])
-def test_a_model_that_has_learned_takes_no_early_exit(plain, digits, reader, level):
+@pytest.mark.parametrize(
+    ("learning", "hasty"), [("stats", True), ("stats", False), ("labels", False), ("force", False)]
+)
+def test_after_learning_only_stats_keeps_an_early_exit_and_only_one_that_agrees(plain, digits, reader, learning, hasty):
     _, x, y = digits
-    mode = reader.modes["one-pass"]
-    eager = replace(mode, exits=(Exit(1, ("layer1.scores",), 1.0), *mode.exits))
-    with plain.build(replace(reader, modes=reader.modes | {"early-exit": eager})) as host:
+    mode, dim = reader.modes["one-pass"], x // 4 + 60
+    first = Exit(1, ("layer1.scores",), 1.0) if hasty else Exit(2, ("layer2.scores",), 2.0, threshold=0.9)
+    eager = replace(mode, exits=(first, Exit(3, ("layer3.scores",), 1.0)))
+    modes = {"one-pass": replace(mode, exits=eager.exits[1:]), "early-exit": eager}
+    with plain.build(replace(reader, modes=modes, detector=())) as host:
+
+        def layers():
+            return {host.predict(sample, "early-exit").layer for sample in dim[:100]}
+
         host.init("readout")
-        assert host.predict(x[0], "early-exit").layer == 1
-        host.learn_stats(x // 4 + 60) if level == "stats" else host.learn_readout(x, y)
+        host.learn_readout(x[:2], y[:2])  # too few to be in force
+        assert first.layer in {host.predict(sample, "early-exit").layer for sample in x[:20]}
+        host.unlearn()
+        assert host.learn_stats(dim) == "OK"
+        if learning != "stats":
+            host.learn_readout(dim, y, force=learning == "force")
         assert (host.save(), host.init("readout"), host.load()) == ("OK", None, "OK")
-        assert host.predict(x[0], "early-exit").scores.tobytes() == host.predict(x[0]).scores.tobytes()
+        assert layers() == ({2, 3} if learning == "stats" and not hasty else {3})
 
 
 def test_levels_are_left_out_one_by_one_as_flash_shrinks(plain, digits, reader, tmp_path):

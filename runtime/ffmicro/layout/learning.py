@@ -12,7 +12,7 @@ from ffmicro.layout.syntax import WORD
 from ffmicro.layout.translate import Translator
 from ffruntime.base.units import round_up
 from ffruntime.graph.calibrate import normalised
-from ffruntime.graph.network import INPUT, ONE_PASS, Network
+from ffruntime.graph.network import EARLY_EXIT, INPUT, ONE_PASS, Network
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.linear import Linear
 from ffruntime.graph.taught import teaching_tensors
@@ -24,7 +24,7 @@ from ffruntime.learn.samples import FEWEST_GROUPS
 
 TEACH = "teach"
 HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES = 32, 36, 12
-MEASURED_CHANNEL_BYTES, COMPARISON_BYTES = 32, 40  # of scratch, in learn/stats.c
+MEASURED_CHANNEL_BYTES, COMPARISON_BYTES = 32, 44  # of scratch, in learn/stats.c
 LEAST_DECISIVENESS = 0.9  # of that in training: the mean confidence, less the chance that two answers are the same
 UNCHECKED = dict.fromkeys(("judged_stage", "centres", "least_strength", "least_decisiveness", "fewest_scenes"), 0)
 # Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.
@@ -85,7 +85,7 @@ class Learning:
     def describe(self, translator: Translator) -> dict[str, Any]:
         """The fields of an ffm_learning."""
         steps, arrays = {step.op: step for step in self.schedule.steps}, self.network.parameters
-        detector = self._detector
+        detector, early = self._detector, self.network.modes.get(EARLY_EXIT)
         stages = [stage for op in self.convs for stage in self._stages(translator, steps[op], op)]
         readouts = [
             {
@@ -100,6 +100,7 @@ class Learning:
         return {
             "network": "&network",
             "program": "learning_pass",
+            "early_exit": "early_exit" if early and early.labels == "neutral" else "NULL",
             "stage_count": len(stages),
             "readout_count": len(readouts),
             "stages": translator.define("stages", "ffm_stage", stages),

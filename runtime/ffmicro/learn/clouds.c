@@ -3,9 +3,15 @@
 
 #define PRIOR_SAMPLES 5.0f /* that lie as an exported class's do, and count beside a cloud's own */
 #define DEVIATIONS 2.5f    /* of its samples' distances, by which a cloud reaches beyond their mean */
+#define FARTHEST 2.0f      /* times that reach, a sample counts at most, or one glitch would make nonsense known */
 
 void ffm_add_to_cloud(const ffm_distance_op *op, const void *input, ffm_cloud *cloud) {
-    const float share = 1.0f / ++cloud->count, distance = (1.0f - share) * ffm_squared_distance(op, input, cloud->mean);
+    float share = 1.0f / ++cloud->count;
+    float distance = (1.0f - share) * ffm_squared_distance(op, input, cloud->mean);
+    if (distance * cloud->factor > FARTHEST) {
+        share *= sqrtf(FARTHEST / cloud->factor / distance);
+        distance = FARTHEST / cloud->factor;
+    }
     cloud->scatter += distance;
     cloud->squares += distance * distance;
     for (int32_t i = 0; i < ffm_size(&op->input); i++)

@@ -6,13 +6,14 @@
 #include "classes.h"
 
 #define SKETCH 16         /* values by which a scene is known */
-#define SAME_SCENE 0.16f  /* a squared distance between two sketches, in variances between all samples */
+#define SAME_SCENE 0.2f   /* a squared distance between two sketches, in variances between all samples */
 #define FEWEST_SCENES 2.5f
 #define EQUAL_SCENES 10.0f /* further scenes a class at which the discriminant counts as much as the network */
 #define LONGEST_MEAN 256.0f /* samples; beyond them a class's mean follows a change */
 #define RIDGE 0.1f          /* the share of the mean variance that is added to each */
 #define FREE_FEATURES 25.0f /* the features vary together, so all of them weigh as so many independent ones */
 #define Z_SCORE 3.0f        /* standard errors by which the network must beat chance on the labels */
+#define WILDEST 100.0f      /* of a logit; beyond it a sample is taken for a glitch */
 
 typedef struct {
     float count, answered; /* samples with this label, and with this as the network's answer */
@@ -69,11 +70,14 @@ static void look(const ffm_classes *classes, const ffm_model *model, view *v) {
 }
 
 static int is_same_scene(const totals *all, const float *one, const float *other) {
-    float floor = 1e-20f, distance = 0.0f;
+    float floor = 1e-20f, distance = 0.0f, usual = 0.0f;
     for (int32_t i = 0; i < SKETCH; i++) floor += RIDGE / SKETCH * all->sketches[i].variance;
-    for (int32_t i = 0; i < SKETCH; i++)
-        distance += (one[i] - other[i]) * (one[i] - other[i]) / (all->sketches[i].variance + floor);
-    return distance <= SAME_SCENE * SKETCH;
+    for (int32_t i = 0; i < SKETCH; i++) {
+        const float share = 1.0f / (all->sketches[i].variance + floor);
+        distance += share * (one[i] - other[i]) * (one[i] - other[i]);
+        usual += share * all->sketches[i].variance;
+    }
+    return distance <= SAME_SCENE * usual;
 }
 
 /* Frames of one scene that follow each other count once. If scenes take turns, it shows in how often the first of a
@@ -170,10 +174,13 @@ ffm_status ffm_learn_label(const ffm_classes *classes, ffm_model *model, const v
     if (status != FFM_OK) return status;
     if (ffm_header_of(model)->samples) return ffm_force_label(learning, model, input, label);
     if ((status = ffm_run_labelled(learning, model, input, label, &result)) != FFM_OK) return status;
+    look(classes, model, &v);
+    for (int32_t c = 0; c < v.classes; c++) {
+        if (v.logits[c] > WILDEST || v.logits[c] < -WILDEST) return FFM_REJECTED;
+    }
 
     model->revision = &classes->revision;
     ffm_header_of(model)->adapted |= FFM_LABELLED;
-    look(classes, model, &v);
     class_sums *own = class_of(&v, label);
     if (!is_new_scene(&classes->labelled->early, model, v.all, own, label)) return FFM_OK;
     v.all->samples++;
@@ -205,20 +212,23 @@ static float distance(const ffm_kept *late, const ffm_model *model, const view *
         usual += share * v->squares[i];
     }
     /* A mean of few scenes lies too far from everything. */
-    return logits + FREE_FEATURES * (features / usual * (v->all->samples - (float)v->all->learned) - 1.0f / own->scenes);
+    const float freedom = v->all->samples - (float)v->all->learned;
+    return logits + FREE_FEATURES * (features / usual * freedom - 1.0f / own->scenes);
 }
 
 void ffm_weigh_labels(const ffm_classes *classes, ffm_model *model, ffm_result *result) {
+    const ffm_labelled *labelled = classes->labelled;
     view v;
     look(classes, model, &v);
     const ffm_plain_op each = {{FFM_FLOAT, 1, 1, v.classes, 0, 1.0f}, {FFM_FLOAT, 1, 1, v.classes, 0, 1.0f}};
-    float *scores = (void *)(model->work + ((const uint8_t *)result->scores - model->work)), floor = 1e-20f, mass = 0.0f;
+    float *scores = (void *)(model->work + ((const uint8_t *)result->scores - model->work));
+    float floor = 1e-20f, mass = 0.0f;
     for (int32_t i = 0; i < v.features; i++) floor += RIDGE * v.squares[i] / (float)v.features;
     for (int32_t c = 0; c < v.classes; c++) {
         const class_sums *own = class_of(&v, c);
         v.scratch[c] = -1e30f;
         if (!(own->scenes > 0.0f)) continue;
-        const float fit = classes->labelled->priors[c] - 0.5f * distance(&classes->labelled->late, model, &v, own, floor);
+        const float fit = labelled->priors[c] - 0.5f * distance(&labelled->late, model, &v, own, floor);
         v.scratch[c] = v.logits[c] + v.all->weight * (fit - v.logits[c]);
         mass += scores[c];
     }

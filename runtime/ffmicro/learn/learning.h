@@ -68,6 +68,7 @@ typedef struct {
 typedef struct {
     const ffm_network *network;
     ffm_program program; /* one pass, and every other layer that learns */
+    ffm_program early_exit; /* null unless it takes one pass at most */
     int32_t stage_count, readout_count;
     const ffm_stage *stages;
     const ffm_readout *readouts;

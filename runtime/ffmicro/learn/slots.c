@@ -118,7 +118,8 @@ static ffm_status load(const ffm_slots *slots, ffm_model *model, const ffm_flash
     if (status != FFM_OK) return status;
     /* The firmware that saved it may have had less room for classes, or none. */
     const uint32_t saved = found.magic - MAGIC, gap = slots->class_bytes - saved, rest = (uint32_t)sizeof found + saved;
-    if (saved > slots->class_bytes || found.bytes + gap > slots->network->state_bytes[model->level]) return FFM_BAD_ARENA;
+    if (saved > slots->class_bytes || found.bytes + gap > slots->network->state_bytes[model->level])
+        return FFM_BAD_ARENA;
 
     ffm_forget(model); /* the state of a lower level fills only the start */
     uint8_t *state = model->state;

@@ -12,6 +12,7 @@
 #define SAME_SCENE 0.06f /* a squared distance, as a share of the variance between samples */
 #define FAR 0.4f     /* the squared log of a change in contrast that no choice of scenes explains */
 #define MANY_SCENES 20.0f /* from so many on, that goes for a change in sharpness too */
+#define MOST_HASTY 0.03f  /* the share of samples that early exit may answer otherwise than one pass, and stay on */
 
 /* A value per sample: their mean, and the sums of their squared gaps from it and from the value before. */
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
 typedef struct {
     series likeness, confidence;
     float sureness, pairs; /* the sum of the confidences, and the pairs of samples with one answer */
+    float hasty;           /* samples that early exit answered otherwise */
     struct {
         float sum, mean, centre;
     } channels[];
@@ -130,7 +132,8 @@ static void match_channels(const ffm_learning *learning, const observer *stage, 
     const int is_first = op == learning->stages->op;
     if (is_first) tally->scenes = samples / ffm_clamp((float)tally->returns, 1.0f, samples);
     tally->scenes = ffm_clamp(0.5f * steps / spread, 1.0f, tally->scenes);
-    if (is_first) tally->contrast = (tally->scenes < MANY_SCENES ? logs : whole_logs) / (float)op->output.channels;
+    if (tally->scenes < MANY_SCENES || whole_logs < logs) whole_logs = logs;
+    if (is_first) tally->contrast = whole_logs / (float)op->output.channels;
     const float noise = 2.0f * spread / tally->scenes; /* the deviations stray about as much as the means */
     const float share = ffm_clamp(1.0f - noise / (offsets + logs), 0.0f, 1.0f);
     for (int32_t c = 0; c < op->output.channels; c++) {
@@ -230,6 +233,9 @@ static ffm_status compare(const ffm_learning *learning, ffm_model *model, const 
     both->sureness += now.confidence;
     append(&both->likeness, after - before, (float)count);
     append(&both->confidence, now.confidence - was.confidence, (float)count);
+    seen->watch.on_sums = NULL;
+    both->hasty += (float)(!learning->early_exit || ffm_run(learning->early_exit, model, input, &was) != FFM_OK ||
+                           was.index != now.index);
     return FFM_OK;
 }
 
@@ -272,7 +278,9 @@ ffm_status ffm_learn_stats(const ffm_learning *learning, ffm_model *model, const
     if (++tally->seen < samples) return FFM_PENDING;
 
     tally->seen = 0;
-    ffm_header_of(model)->adapted = is_sound(learning, &seen, (float)count) ? FFM_ADAPTED : 0;
+    const int exits_hold = ((const comparison *)scratch)->hasty <= MOST_HASTY * (float)count;
+    if (is_sound(learning, &seen, (float)count))
+        ffm_header_of(model)->adapted = FFM_ADAPTED | (exits_hold ? FFM_EXITS_HOLD : 0);
     clear_scratch(model, &seen); /* the readouts start there */
     if (ffm_has_learned(model)) return FFM_OK;
     ffm_unlearn(learning->network, model);

@@ -48,7 +48,8 @@ static const float *whiten(const ffm_classes *classes, const ffm_model *model) {
 static int32_t find(const ffm_model *model, const char *name) {
     const ffm_network *network = model->network;
     for (int32_t index = 0; index < network->outputs + network->spare_classes; index++) {
-        const char *own = index < network->outputs ? network->labels[index] : ffm_name_at(model, index - network->outputs);
+        const int32_t spare = index - network->outputs;
+        const char *own = spare < 0 ? network->labels[index] : ffm_name_at(model, spare);
         for (int32_t i = 0; own[i] == name[i]; i++) {
             if (!name[i]) return index;
         }
@@ -77,7 +78,9 @@ ffm_status ffm_teach(const ffm_classes *classes, ffm_model *model, const void *i
     if (place < 0 && (place = find(model, "") - model->network->outputs) < 0) return FFM_FULL;
     if ((status = ffm_run_labelled(classes->learning, model, input, 0, &result)) != FFM_OK) return status;
     const float *z = whiten(classes, model);
-    if (!ffm_all_finite(z, ffm_size(&classes->teaching->exported->input))) return FFM_BAD_INPUT;
+    float nearest;
+    ffm_distance(classes->teaching->exported, z, &nearest);
+    if (!ffm_all_finite(&nearest, 1)) return FFM_BAD_INPUT;
 
     model->revision = &classes->revision;
     for (char *own = ffm_name_at(model, place); *name;) *own++ = *name++;
