@@ -154,7 +154,7 @@ def test_stats_reaches_every_convolution_of_a_block(plain, target):
     assert deepest + HANDLE_BYTES <= LEARNING_STACK_BYTES
     assert machine.section_bytes[".text"] <= sizes.code_bytes
     for op in source.learning.convs:
-        start = source.learning.state_offset + source.learning.offsets[op.output]
+        start = source.learning.state_offset + source.learning.places[op.output]
         got, expect = (
             np.frombuffer(memory, np.int32, 3 * network.extents[op.output].shape[2], start).reshape(-1, 3)
             for memory in (machine.read(arena, len(wanted)), wanted)
