@@ -18,7 +18,8 @@ ffm_status ffm_init(const ffm_network *network, ffm_model *model, ffm_level leve
     if ((unsigned)level >= FFM_LEVELS || !network->arena_bytes[level]) return FFM_UNSUPPORTED;
     if (!arena || (uintptr_t)arena % 4 || bytes < network->arena_bytes[level]) return FFM_BAD_ARENA;
     uint8_t *work = arena;
-    *model = (ffm_model){network, work, level == FFM_INFERENCE ? NULL : work + network->state_offset, NULL, level, NULL};
+    uint8_t *state = level == FFM_INFERENCE ? NULL : work + network->state_offset;
+    *model = (ffm_model){network, work, state, NULL, level, NULL};
     ffm_forget(model);
     return FFM_OK;
 }
@@ -29,12 +30,16 @@ void ffm_forget(ffm_model *model) {
         model->work[i] = 0;
 }
 
+/* Their thresholds were chosen for the exported weights and the training data. Only `stats` checks them again. */
+static int exits_hold(const ffm_header *state) {
+    return !state || (!state->samples && (state->adapted & (FFM_ADAPTED | FFM_EXITS_HOLD)) != FFM_ADAPTED);
+}
+
 ffm_status ffm_predict(const ffm_network *network, ffm_model *model, const void *input, ffm_mode mode,
                        ffm_result *result) {
     if (!model || model->network != network) return FFM_BAD_ARGUMENT;
     if ((unsigned)mode >= FFM_MODES || !network->modes[mode]) return FFM_UNSUPPORTED;
-    /* The exits' thresholds hold for the exported weights and the training data, and a chip cannot tune them again. */
-    if (mode == FFM_EARLY_EXIT && ffm_has_learned(model)) mode = FFM_ONE_PASS;
+    if (mode == FFM_EARLY_EXIT && !exits_hold(ffm_header_of(model))) mode = FFM_ONE_PASS;
     const ffm_program usual = network->modes[mode];
     return ffm_run(model->revision ? model->revision->choose(model, usual) : usual, model, input, result);
 }

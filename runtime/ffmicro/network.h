@@ -17,13 +17,13 @@ typedef struct ffm_network {
     uint32_t tally_offset, state_offset;
     uint32_t state_bytes[FFM_LEVELS];
     int32_t spare_classes;
-    uint32_t taught_offset, taught_bytes; /* where the state holds those, and the size of each; it starts with its name */
+    uint32_t taught_offset, taught_bytes; /* where the state holds those, and the size of each, name first */
 } ffm_network;
 
 #define FFM_NAME_BYTES 32
 
-/* Chooses the program that answers, given the mode's. Only learning sets it, so a firmware that just predicts links none
- * of that code. */
+/* Chooses the program that answers, given the mode's. Only learning sets it, so a firmware that just predicts links
+ * none of that code. */
 typedef struct ffm_revision {
     ffm_program (*choose)(const ffm_model *model, ffm_program usual);
 } ffm_revision;

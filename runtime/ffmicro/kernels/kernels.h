@@ -140,8 +140,9 @@ typedef struct {
 } ffm_header;
 
 enum {
-    FFM_ADAPTED = 1, /* a round of `stats` has passed its check */
-    FFM_LABELLED = 2 /* class statistics hold the room of the corrections */
+    FFM_ADAPTED = 1,    /* a round of `stats` has passed its check */
+    FFM_EXITS_HOLD = 2, /* and early exit answered its last stage as one pass did */
+    FFM_LABELLED = 4    /* class statistics hold the room of the corrections */
 };
 
 /* How `stats` looks into one convolution: at its input, or at the sums of each pooled position. */
