@@ -33,6 +33,7 @@ from ffruntime.graph.quantize import dequantize, int8_tensors, quantize
 from ffruntime.graph.reference import execute
 from ffruntime.graph.tape import Tape
 from ffruntime.graph.tensors import Extent
+from fftrain.models.torch_ops import apply_in_torch, runs_in_torch
 from torch_ops import in_torch
 
 INPUTS = {"x": (9, 8, 6), "other": (9, 8, 6), "factors": (1, 1, 6), "label": (4,), "flat": (5,), "window": (1, 30, 6)}
@@ -96,6 +97,9 @@ def test_result_shape_and_gradients_are_pytorchs(op, shapes):
     expected, trace = in_torch(op, theirs, their_parameters), op.trace(list(inputs.values()), parameters)
     np.testing.assert_allclose(trace.output, expected.detach(), atol=1e-5)
     assert trace.output.shape[1:] == op.extent_from([Extent(INPUTS[name]) for name in op.inputs], parameters).shape
+
+    if runs_in_torch(op):
+        np.testing.assert_allclose(apply_in_torch(op, list(inputs.values()), parameters), trace.output, atol=1e-5)
 
     seed = random.normal(size=trace.output.shape)
     expected.backward(torch.from_numpy(seed))
