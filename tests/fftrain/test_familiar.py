@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,3 +160,13 @@ def test_the_last_readouts_statistics_classify_by_themselves(name, checkpoint_of
     *_, tensor = readout_features(network).values()
     features = pooled(network, tensor, execute(network.graph([tensor]), {INPUT: digits.test.x})[tensor])
     assert np.mean(gaussians_of(network, tensor).distances(features).argmin(axis=1) == digits.test.y) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "released"), [("fast", "d9d154a7e52da69c"), ("nano", "308d5035d63392b4"), ("tiny", "d404859349d542ff")]
+)
+def test_the_committed_models_know_a_covered_lens_and_keep_the_id_that_saved_state_needs(name, released):
+    checkpoint = read_checkpoint(Path(__file__).parents[2] / f"models/cifar10-{name}.pt")
+    dark = np.random.default_rng(0).normal(15, 3, (4, 32, 32, 3)).clip(0).astype(np.uint8)
+    assert execute(checkpoint.int8().graph(["anomaly"]), {INPUT: dark})["anomaly"].min() > 1
+    assert checkpoint.model_id("int8") == released

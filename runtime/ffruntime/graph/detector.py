@@ -72,7 +72,7 @@ def _reading_up_to(network: Network, depth: int) -> Network:
     )
     room = WHITENED_SHARE * sum(op.array(network.parameters, "weight").size for op in network.ops if op.trainable)
     ops: list[Operation] = []  # Their blanks differ, or C would share them and seem smaller.
-    ends, parameters, size = [], dict(network.parameters), 0
+    ends, parameters, size = list[str](), dict(network.parameters), 0
     for pool, logged in _pools(network, numbers):
         width, own = pool.extent(network.extents[pool.inputs[0]], {}).size, [pool]
         if logged:
