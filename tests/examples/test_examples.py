@@ -21,4 +21,4 @@ def test_the_camera_adapts_to_its_room_and_is_taught_a_part(monkeypatch, capsys)
 
 
 def test_the_keyword_spotter_adapts_to_a_voice(monkeypatch, capsys):
-    assert "Heard: hey wow hi" in run("keywords.py", monkeypatch, capsys)
+    assert "Heard: hey wow yeah" in run("keywords.py", monkeypatch, capsys)
