@@ -26,7 +26,8 @@ def with_groups(samples: Samples, kind: str) -> Samples:
         return samples
     if len(sizes) == 1 and samples.groups is not None:
         # Where most samples have a twin, the names were those of exposures or cameras, and the twins are the parts.
-        samples, names = replace(samples, groups=None), samples.groups
+        names = samples.groups
+        samples = replace(samples, groups=None)
         groups = find_groups(samples, kind)
         sizes = np.bincount(groups)
         if not len(np.unique(names)) < len(sizes) <= len(samples) / 2:
