@@ -17,6 +17,7 @@ from ffruntime.graph.ops.linear import Linear
 
 LOGITS = "logits"
 NAME_BYTES, CLOUD_BYTES = 32, 16  # as in network.h and learn/learning.h
+SUMS_BYTES = 12  # as in learn/taught.c
 TOTALS_WORDS, CLASS_WORDS = 55, 19  # as in learn/labels.c
 CLASS_BYTES = 2048  # a taught class reads as many of the last layers as fit in this, and at least one
 
@@ -75,7 +76,7 @@ class Teaching:
 
     @property
     def class_bytes(self) -> int:
-        return NAME_BYTES + CLOUD_BYTES + WORD * self._features + conditions_bytes(self.network)
+        return NAME_BYTES + SUMS_BYTES + WORD * self._features + conditions_bytes(self.network)
 
     @property
     def _features(self) -> int:
@@ -100,6 +101,7 @@ class Teaching:
             "layer_count": len(layers),
             "layers": translator.define("whitenings", "ffm_whitening", layers),
             "exported": "&" + translator.define("exported_classes", "ffm_distance_op", exported),
+            "between": float(means.var(axis=0) @ weights),
             "gain": len(weights) ** 0.5,
             "margin": taught.MARGIN,
             "sharpness": taught.SHARPNESS,

@@ -22,11 +22,12 @@ typedef struct {
     const float *gains;       /* what is added along each direction, for each step that a sample goes along it */
 } ffm_whitening;
 
-/* The room for new classes. Each has its name, an ffm_cloud of whitened features, and one of the detector's. */
+/* The room for new classes. Each has its name, sums of its whitened features, and an ffm_cloud. */
 typedef struct {
     int32_t layer_count;
     const ffm_whitening *layers;
     const ffm_distance_op *exported; /* to the means of the exported classes, in those features */
+    float between;                   /* the mean distance of those from their centre */
     float gain, margin, sharpness, prior_spread;
 } ffm_teaching;
 

@@ -1,11 +1,11 @@
-/* Samples as a count, a mean and their scatter around it. In the detector's features, that makes their like known. */
+/* Samples as a count, a mean and their scatter around it, in the detector's features. That makes their like known. */
 #include "learning.h"
 
 #define PRIOR_SAMPLES 5.0f /* that lie as an exported class's do, and count beside a cloud's own */
 #define DEVIATIONS 2.5f    /* of its samples' distances, by which a cloud reaches beyond their mean */
 #define FARTHEST 2.0f      /* times that reach, a sample counts at most, or one glitch would make nonsense known */
 
-void ffm_add_to_cloud(const ffm_distance_op *op, const void *input, ffm_cloud *cloud) {
+static void add(const ffm_distance_op *op, const void *input, ffm_cloud *cloud) {
     float share = 1.0f / ++cloud->count;
     float distance = (1.0f - share) * ffm_squared_distance(op, input, cloud->mean);
     if (distance * cloud->factor > FARTHEST) {
@@ -20,7 +20,7 @@ void ffm_add_to_cloud(const ffm_distance_op *op, const void *input, ffm_cloud *c
 
 void ffm_meet(const ffm_learning *learning, const ffm_model *model, ffm_cloud *cloud) {
     if (!learning->detector) return;
-    ffm_add_to_cloud(learning->detector, model->work + learning->detected, cloud);
+    add(learning->detector, model->work + learning->detected, cloud);
     const float usual = learning->usual_distance, stray = (1.0f - usual) / DEVIATIONS;
     const float count = cloud->count - 1.0f + PRIOR_SAMPLES, mean = (cloud->scatter + PRIOR_SAMPLES * usual) / count;
     const float square = (cloud->squares + PRIOR_SAMPLES * (usual * usual + stray * stray)) / count;

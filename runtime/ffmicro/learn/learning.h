@@ -15,11 +15,11 @@ static inline void ffm_add_moment(ffm_moments *moments, float value, float share
     moments->variance += share * ((1.0f - share) * gap * gap - moments->variance);
 }
 
-/* Samples in the space of an ffm_distance_op. */
+/* Samples in the detector's features. */
 typedef struct {
     float count;
     float scatter, squares; /* the sum of their squared distances from the mean, and of those squared */
-    float factor;           /* from a squared distance to an anomaly score, where the space is the detector's */
+    float factor;           /* from a squared distance to an anomaly score */
     float mean[];
 } ffm_cloud;
 
@@ -107,12 +107,10 @@ ffm_status ffm_unlearn(const ffm_network *network, ffm_model *model);
 ffm_status ffm_run_labelled(const ffm_learning *learning, ffm_model *model, const void *input, int32_t label,
                             ffm_result *result);
 
-void ffm_add_to_cloud(const ffm_distance_op *op, const void *input, ffm_cloud *cloud);
-
-/* Add the sample that has just run to a cloud in the detector's space. */
+/* Add the sample that has just run to a cloud. */
 void ffm_meet(const ffm_learning *learning, const ffm_model *model, ffm_cloud *cloud);
 
-/* Lower the result's anomaly score to what the sample has in such a cloud. `ffm_recall` takes that of `stats`. */
+/* Lower the result's anomaly score to what the sample has in a cloud. `ffm_recall` takes that of `stats`. */
 void ffm_recognize(const ffm_distance_op *op, const void *input, const ffm_cloud *cloud, ffm_result *result);
 void ffm_recall(const ffm_model *model, const ffm_distance_op *op, const void *input, ffm_result *result);
 

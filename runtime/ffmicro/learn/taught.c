@@ -4,12 +4,18 @@
 
 #define LARGEST_EXPONENT 30.0f
 
-static ffm_cloud *features_of(const ffm_model *model, int32_t k) {
+typedef struct {
+    float count, weight; /* of the samples */
+    float scatter;       /* the weighted sum of their squared distances from the mean */
+    float mean[];
+} class_sums;
+
+static class_sums *sums_of(const ffm_model *model, int32_t k) {
     return (void *)(ffm_name_at(model, k) + FFM_NAME_BYTES);
 }
 
-static ffm_cloud *conditions_of(const ffm_teaching *teaching, ffm_cloud *features) {
-    return (void *)(features->mean + ffm_size(&teaching->exported->input));
+static ffm_cloud *conditions_of(const ffm_teaching *teaching, class_sums *sums) {
+    return (void *)(sums->mean + ffm_size(&teaching->exported->input));
 }
 
 static float pooled(const ffm_model *model, const ffm_whitening *layer, int32_t channel) {
@@ -71,6 +77,7 @@ static ffm_status place_of(const ffm_classes *classes, const ffm_model *model, c
 }
 
 ffm_status ffm_teach(const ffm_classes *classes, ffm_model *model, const void *input, const char *name) {
+    const ffm_teaching *teaching = classes->teaching;
     ffm_result result;
     int32_t place;
     ffm_status status = place_of(classes, model, name, &place);
@@ -78,15 +85,22 @@ ffm_status ffm_teach(const ffm_classes *classes, ffm_model *model, const void *i
     if (place < 0 && (place = find(model, "") - model->network->outputs) < 0) return FFM_FULL;
     if ((status = ffm_run_labelled(classes->learning, model, input, 0, &result)) != FFM_OK) return status;
     const float *z = whiten(classes, model);
-    float nearest;
-    ffm_distance(classes->teaching->exported, z, &nearest);
-    if (!ffm_all_finite(&nearest, 1)) return FFM_BAD_INPUT;
+    const ffm_distance_op *space = teaching->exported;
+    float remoteness = -teaching->between; /* it becomes the distance from the centre of the exported classes */
+    for (int32_t c = 0; c < space->count; c++)
+        remoteness += ffm_squared_distance(space, z, space->means + c * space->input.channels) / (float)space->count;
+    if (!ffm_all_finite(&remoteness, 1)) return FFM_BAD_INPUT;
 
     model->revision = &classes->revision;
     for (char *own = ffm_name_at(model, place); *name;) *own++ = *name++;
-    ffm_cloud *features = features_of(model, place);
-    ffm_add_to_cloud(classes->teaching->exported, z, features);
-    ffm_meet(classes->learning, model, conditions_of(classes->teaching, features));
+    /* A sample that lies far out strays far too, so it counts for less. */
+    class_sums *sums = sums_of(model, place);
+    const float weight = 1.0f / (remoteness > teaching->prior_spread ? remoteness : teaching->prior_spread);
+    const float share = weight / (sums->weight += weight);
+    sums->count++;
+    sums->scatter += weight * (1.0f - share) * ffm_squared_distance(space, z, sums->mean);
+    for (int32_t i = 0; i < space->input.channels; i++) sums->mean[i] += share * (z[i] - sums->mean[i]);
+    ffm_meet(classes->learning, model, conditions_of(teaching, sums));
     return FFM_OK;
 }
 
@@ -107,11 +121,11 @@ void ffm_weigh_taught(const ffm_classes *classes, ffm_model *model, ffm_result *
     result->count = exported + model->network->spare_classes;
     for (int32_t c = 0; c < exported; c++) scores[c] = result->scores[c];
     for (int32_t c = exported; c < result->count; c++) {
-        const ffm_cloud *own = features_of(model, c - exported);
+        const class_sums *own = sums_of(model, c - exported);
         scores[c] = 0.0f;
         if (own->count < 1.0f) continue;
         /* A mean of few samples lies too far from everything, by their spread over their number. */
-        const float spread = (own->scatter + teaching->prior_spread) / own->count;
+        const float spread = own->scatter / own->weight + teaching->prior_spread / own->count;
         const float distance = ffm_squared_distance(teaching->exported, z, own->mean) - spread / own->count;
         const float lead = teaching->gain * (nearest - distance) - teaching->margin;
         total += scores[c] =
@@ -123,6 +137,6 @@ void ffm_weigh_taught(const ffm_classes *classes, ffm_model *model, ffm_result *
     result->confidence = scores[result->index];
     result->label = ffm_label(model, result->index);
     if (result->index < exported) return;
-    const ffm_cloud *conditions = conditions_of(teaching, features_of(model, result->index - exported));
+    const ffm_cloud *conditions = conditions_of(teaching, sums_of(model, result->index - exported));
     ffm_recognize(classes->learning->detector, model->work + classes->learning->detected, conditions, result);
 }
