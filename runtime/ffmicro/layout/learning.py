@@ -156,7 +156,7 @@ class Learning:
             "centres": translator.array(steps[op], "centres", centres),
             "least_strength": LEAST_STRENGTH * float(share @ (means * centres).sum(axis=1)),
             "least_decisiveness": LEAST_DECISIVENESS * (confidence - float(share @ share)),
-            "fewest_scenes": float(FEWEST_GROUPS),
+            "fewest_scenes": FEWEST_GROUPS + 1.0,  # the chip's count is an estimate, and runs a little high
         }
 
     def _stages(self, translator: Translator, step: Step, op: Conv) -> list[list[str]]:

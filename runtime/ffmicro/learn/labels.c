@@ -11,9 +11,10 @@
 #define EQUAL_SCENES 10.0f /* further scenes a class at which the discriminant counts as much as the network */
 #define LONGEST_MEAN 256.0f /* samples; beyond them a class's mean follows a change */
 #define RIDGE 0.1f          /* the share of the mean variance that is added to each */
-#define FREE_FEATURES 25.0f /* the features vary together, so all of them weigh as so many independent ones */
 #define Z_SCORE 3.0f        /* standard errors by which the network must beat chance on the labels */
 #define WILDEST 100.0f      /* of a logit; beyond it a sample is taken for a glitch */
+/* The features vary together. All of them weigh as so many independent ones, times the network's mean doubt. */
+#define FREE_FEATURES 130.0f
 
 typedef struct {
     float count, answered; /* samples with this label, and with this as the network's answer */
@@ -27,6 +28,7 @@ typedef struct {
     int32_t learned;              /* the classes that are in force */
     float weight;                 /* of the discriminant, from 0 to 1 */
     float frames, samples, hits;  /* all that came, those that counted, and those that the network had right */
+    float doubt;                  /* the sum of what its confidence lacked */
     float returns;                /* samples of their class's first scene */
     int32_t label;                /* of the latest sample that counted, */
     float latest[SKETCH];         /* and its sketch */
@@ -140,7 +142,7 @@ static void check_label(const view *v, int32_t a, float scenes_per_sample, float
 /* Settle which classes are in force, and how much the discriminant counts. */
 static void judge(const view *v) {
     totals *all = v->all;
-    float seen = 0.0f, chance = 0.0f, doubt = 0.0f;
+    float seen = 0.0f, chance = 0.0f, inverses = 0.0f;
     for (int32_t c = 0; c < v->classes; c++) {
         const class_sums *own = class_of(v, c);
         seen += (float)(own->count > 0.0f);
@@ -154,14 +156,14 @@ static void judge(const view *v) {
     for (int32_t c = 0; c < v->classes; c++) check_label(v, c, scenes_per_sample, freedom);
     int32_t learned = 0;
     for (int32_t c = 0; c < v->classes; c++) {
-        if (class_of(v, c)->scenes > 0.0f) learned++, doubt += 1.0f / class_of(v, c)->scenes;
+        if (class_of(v, c)->scenes > 0.0f) learned++, inverses += 1.0f / class_of(v, c)->scenes;
     }
     /* Wrong labels, a covered sensor and corrections alone all leave the network no better than chance. */
     const float lead = all->hits / all->samples - chance;
     const float least = Z_SCORE * sqrtf(chance * (1.0f - chance) / all->samples / scenes_per_sample);
     all->learned = learned > 1 && lead > least ? learned : 0;
     if (!all->learned) return;
-    const float further = (float)learned / doubt - 1.0f;
+    const float further = (float)learned / inverses - 1.0f;
     all->weight = further / (further + EQUAL_SCENES);
     factorize(v, freedom);
 }
@@ -184,6 +186,7 @@ ffm_status ffm_learn_label(const ffm_classes *classes, ffm_model *model, const v
     class_sums *own = class_of(&v, label);
     if (!is_new_scene(&classes->labelled->early, model, v.all, own, label)) return FFM_OK;
     v.all->samples++;
+    v.all->doubt += 1.0f - result.confidence;
     v.all->hits += (float)(result.index == label);
     class_of(&v, result.index)->answered++;
     add_sample(&classes->labelled->late, model, &v, own);
@@ -213,7 +216,8 @@ static float distance(const ffm_kept *late, const ffm_model *model, const view *
     }
     /* A mean of few scenes lies too far from everything. */
     const float freedom = v->all->samples - (float)v->all->learned;
-    return logits + FREE_FEATURES * (features / usual * freedom - 1.0f / own->scenes);
+    const float excess = features / usual * freedom - 1.0f / own->scenes;
+    return logits + FREE_FEATURES * v->all->doubt / v->all->samples * excess;
 }
 
 void ffm_weigh_labels(const ffm_classes *classes, ffm_model *model, ffm_result *result) {
