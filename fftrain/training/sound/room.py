@@ -14,6 +14,7 @@ from fftrain.training.sound.noise import Noise, at_unit_power, from_db, gains, m
 
 NOISY, NOISE_DB = 0.75, (-25, 3)  # the share of brief sounds that get noise, and its level beside theirs
 PARTS, ONLY_NOISE = 0.12, 0.05  # the shares of them that are turned into something that is not their class
+SPLICED = 0.06  # the share that get the end of another: new words for a class of other words, if there is one
 WHOLE, PART = 0.985, (0.15, 0.6)  # the share of a sound that is in the window
 TEMPO, PITCH = 0.15, 1 / 32  # the most that they change: as a logarithm, and as a share of the bands
 TILT_DB, BUMPS_DB = 16, 6  # the most by which a microphone colours them
@@ -26,6 +27,7 @@ class Room:
     def __init__(self, sound: LogMel, task: Task, train: Samples) -> None:
         classes = SoundClasses.of(train, sound, task)
         self.sound, self.classes, self.noise, self._x = sound, classes, Noise(sound), train.x
+        self._y = np.asarray(train.y)
         self._recorded = np.flatnonzero((classes.background & ~classes.brief)[train.y])
         self._brief = np.flatnonzero(classes.brief[train.y])
 
@@ -34,7 +36,13 @@ class Room:
         classes, luck = self.classes, random.random(len(y))
         parts = classes.brief[y] & (luck < PARTS)
         noises = classes.brief[y] & (luck > 1 - ONLY_NOISE) & classes.noise_is_nothing
-        powers = self._heard(x, y, parts, random)
+        powers, y = powers_of(x, self.sound), y.copy()
+        if classes.for_parts is not None and classes.brief[classes.for_parts]:
+            rows = np.flatnonzero(classes.brief[y] & (random.random(len(y)) < SPLICED))
+            others = random.choice(self._brief, len(rows))
+            powers[rows] = _spliced(powers[rows], powers_of(self._x[others], self.sound), random)
+            y[rows] = np.where(y[rows] == self._y[others], y[rows], classes.for_parts)
+        powers = self._heard(powers, y, parts, random)
         powers[noises] = self.noises(int(noises.sum()), random)
         for rows, label in (parts, classes.for_parts), (noises, classes.for_noise):
             y = np.where(rows, random.integers(len(classes.brief), size=len(y)) if label is None else label, y)
@@ -47,7 +55,7 @@ class Room:
         for start in range(0, len(y), 256):
             rows = slice(start, start + 256)
             x[rows] = self.sound.from_powers(
-                self._heard(samples.x[rows], y[rows], np.zeros_like(y[rows], bool), random)
+                self._heard(powers_of(samples.x[rows], self.sound), y[rows], np.zeros_like(y[rows], bool), random)
             )
         return replace(samples, x=x)
 
@@ -79,9 +87,8 @@ class Room:
         order = (random.integers(self.sound.frames, size=(count, 1)) - np.arange(self.sound.frames)) % self.sound.frames
         return at_unit_power(powers[np.arange(count)[:, None], order] * from_db(self.noise.colours(count, random, 3)))
 
-    def _heard(self, x: np.ndarray, y: np.ndarray, parts: np.ndarray, random: Generator) -> np.ndarray:
-        powers, brief = powers_of(x, self.sound), self.classes.brief[y]
-        count, frames, bands = powers.shape
+    def _heard(self, powers: np.ndarray, y: np.ndarray, parts: np.ndarray, random: Generator) -> np.ndarray:
+        brief, (count, frames, bands) = self.classes.brief[y], powers.shape
         powers = _read_at(powers.swapaxes(1, 2), np.arange(bands) + PITCH * bands * random.uniform(-1, 1, (count, 1)))
         powers = powers.swapaxes(1, 2)
         reach = frames // 8
@@ -93,21 +100,14 @@ class Room:
     def _moved(self, powers: np.ndarray, parts: np.ndarray, random: Generator) -> np.ndarray:
         """At another tempo, anywhere in the window; the `parts` lie across one of its ends."""
         count, frames, _ = powers.shape
-        loudness, floor = powers.sum(axis=2), _floor(powers)
-        least = np.maximum(loudness.max(axis=1) * 10 ** (-AUDIBLE_DB / 10), 3 * floor.sum(axis=(1, 2)))[:, None] + 1e-30
-        passed = np.cumsum(np.log(np.maximum(loudness / least, 1)) + 1e-6, axis=1)
-
-        def frame_at(share: np.ndarray) -> np.ndarray:
-            return (passed < share[:, None] * passed[:, -1:]).sum(axis=1)
-
         tempo = np.exp(random.uniform(-TEMPO, TEMPO, count))
         span = tempo * (frames - 1)  # of the clip's frames that the window holds
         kept = np.where(parts, random.uniform(*PART, count), WHOLE)
-        earliest, latest = frame_at(kept) - span, frame_at(1 - kept)  # where the window may start
+        earliest, latest = _frame_at(powers, kept) - span, _frame_at(powers, 1 - kept)  # where the window may start
         place = np.where(parts, random.integers(2, size=count), random.random(count))
         times = (earliest + place * (latest - earliest))[:, None] + tempo[:, None] * np.arange(frames)
         outside = ((times < -0.5) | (times > frames - 0.5))[..., None]
-        return np.where(outside, floor * self.noise.hiss(count, random), _read_at(powers, times))
+        return np.where(outside, _floor(powers) * self.noise.hiss(count, random), _read_at(powers, times))
 
     def _coloured(self, powers: np.ndarray, random: Generator) -> np.ndarray:
         """By a microphone and by a room's walls."""
@@ -128,6 +128,21 @@ class Room:
         noises = self.noises(len(rows), random) * mean_power(powers[rows]) * gains(random, *NOISE_DB, len(rows))
         powers[rows] = self.noise.added(powers[rows], noises, random)
         return powers
+
+
+def _spliced(first: np.ndarray, second: np.ndarray, random: Generator) -> np.ndarray:
+    """About the first half of one sound, and then the second half of another."""
+    ends, starts = (_frame_at(each, random.uniform(0.35, 0.65, len(each)))[:, None] for each in (first, second))
+    frames = np.arange(first.shape[1])
+    return np.where((frames < ends)[..., None], first, _read_at(second, frames - ends + starts))
+
+
+def _frame_at(powers: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """By which each clip has given this share of its sound, counted in decibels above what is barely audible."""
+    loudness = powers.sum(axis=2)  # [count, frames]
+    least = np.maximum(loudness.max(axis=1) * 10 ** (-AUDIBLE_DB / 10), 3 * _floor(powers).sum(axis=(1, 2))) + 1e-30
+    passed = np.cumsum(np.log(np.maximum(loudness / least[:, None], 1)) + 1e-6, axis=1)
+    return (passed < shares[:, None] * passed[:, -1:]).sum(axis=1)
 
 
 def _floor(powers: np.ndarray) -> np.ndarray:
