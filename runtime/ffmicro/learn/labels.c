@@ -6,13 +6,15 @@
 #include "classes.h"
 
 #define SKETCH 16         /* values by which a scene is known */
-#define SAME_SCENE 0.16f  /* a squared distance between two sketches, in variances between all samples */
+#define SAME_SCENE 0.2f   /* a squared distance between two sketches, in variances between all samples */
 #define FEWEST_SCENES 2.5f
 #define EQUAL_SCENES 10.0f /* further scenes a class at which the discriminant counts as much as the network */
 #define LONGEST_MEAN 256.0f /* samples; beyond them a class's mean follows a change */
 #define RIDGE 0.1f          /* the share of the mean variance that is added to each */
-#define FREE_FEATURES 25.0f /* the features vary together, so all of them weigh as so many independent ones */
 #define Z_SCORE 3.0f        /* standard errors by which the network must beat chance on the labels */
+#define WILDEST 100.0f      /* of a logit; beyond it a sample is taken for a glitch */
+/* The features vary together. All of them weigh as so many independent ones, times the network's mean doubt. */
+#define FREE_FEATURES 130.0f
 
 typedef struct {
     float count, answered; /* samples with this label, and with this as the network's answer */
@@ -26,6 +28,7 @@ typedef struct {
     int32_t learned;              /* the classes that are in force */
     float weight;                 /* of the discriminant, from 0 to 1 */
     float frames, samples, hits;  /* all that came, those that counted, and those that the network had right */
+    float doubt;                  /* the sum of what its confidence lacked */
     float returns;                /* samples of their class's first scene */
     int32_t label;                /* of the latest sample that counted, */
     float latest[SKETCH];         /* and its sketch */
@@ -69,11 +72,14 @@ static void look(const ffm_classes *classes, const ffm_model *model, view *v) {
 }
 
 static int is_same_scene(const totals *all, const float *one, const float *other) {
-    float floor = 1e-20f, distance = 0.0f;
+    float floor = 1e-20f, distance = 0.0f, usual = 0.0f;
     for (int32_t i = 0; i < SKETCH; i++) floor += RIDGE / SKETCH * all->sketches[i].variance;
-    for (int32_t i = 0; i < SKETCH; i++)
-        distance += (one[i] - other[i]) * (one[i] - other[i]) / (all->sketches[i].variance + floor);
-    return distance <= SAME_SCENE * SKETCH;
+    for (int32_t i = 0; i < SKETCH; i++) {
+        const float share = 1.0f / (all->sketches[i].variance + floor);
+        distance += share * (one[i] - other[i]) * (one[i] - other[i]);
+        usual += share * all->sketches[i].variance;
+    }
+    return distance <= SAME_SCENE * usual;
 }
 
 /* Frames of one scene that follow each other count once. If scenes take turns, it shows in how often the first of a
@@ -136,7 +142,7 @@ static void check_label(const view *v, int32_t a, float scenes_per_sample, float
 /* Settle which classes are in force, and how much the discriminant counts. */
 static void judge(const view *v) {
     totals *all = v->all;
-    float seen = 0.0f, chance = 0.0f, doubt = 0.0f;
+    float seen = 0.0f, chance = 0.0f, inverses = 0.0f;
     for (int32_t c = 0; c < v->classes; c++) {
         const class_sums *own = class_of(v, c);
         seen += (float)(own->count > 0.0f);
@@ -150,14 +156,14 @@ static void judge(const view *v) {
     for (int32_t c = 0; c < v->classes; c++) check_label(v, c, scenes_per_sample, freedom);
     int32_t learned = 0;
     for (int32_t c = 0; c < v->classes; c++) {
-        if (class_of(v, c)->scenes > 0.0f) learned++, doubt += 1.0f / class_of(v, c)->scenes;
+        if (class_of(v, c)->scenes > 0.0f) learned++, inverses += 1.0f / class_of(v, c)->scenes;
     }
     /* Wrong labels, a covered sensor and corrections alone all leave the network no better than chance. */
     const float lead = all->hits / all->samples - chance;
     const float least = Z_SCORE * sqrtf(chance * (1.0f - chance) / all->samples / scenes_per_sample);
     all->learned = learned > 1 && lead > least ? learned : 0;
     if (!all->learned) return;
-    const float further = (float)learned / doubt - 1.0f;
+    const float further = (float)learned / inverses - 1.0f;
     all->weight = further / (further + EQUAL_SCENES);
     factorize(v, freedom);
 }
@@ -170,13 +176,17 @@ ffm_status ffm_learn_label(const ffm_classes *classes, ffm_model *model, const v
     if (status != FFM_OK) return status;
     if (ffm_header_of(model)->samples) return ffm_force_label(learning, model, input, label);
     if ((status = ffm_run_labelled(learning, model, input, label, &result)) != FFM_OK) return status;
+    look(classes, model, &v);
+    for (int32_t c = 0; c < v.classes; c++) {
+        if (v.logits[c] > WILDEST || v.logits[c] < -WILDEST) return FFM_REJECTED;
+    }
 
     model->revision = &classes->revision;
     ffm_header_of(model)->adapted |= FFM_LABELLED;
-    look(classes, model, &v);
     class_sums *own = class_of(&v, label);
     if (!is_new_scene(&classes->labelled->early, model, v.all, own, label)) return FFM_OK;
     v.all->samples++;
+    v.all->doubt += 1.0f - result.confidence;
     v.all->hits += (float)(result.index == label);
     class_of(&v, result.index)->answered++;
     add_sample(&classes->labelled->late, model, &v, own);
@@ -205,20 +215,24 @@ static float distance(const ffm_kept *late, const ffm_model *model, const view *
         usual += share * v->squares[i];
     }
     /* A mean of few scenes lies too far from everything. */
-    return logits + FREE_FEATURES * (features / usual * (v->all->samples - (float)v->all->learned) - 1.0f / own->scenes);
+    const float freedom = v->all->samples - (float)v->all->learned;
+    const float excess = features / usual * freedom - 1.0f / own->scenes;
+    return logits + FREE_FEATURES * v->all->doubt / v->all->samples * excess;
 }
 
 void ffm_weigh_labels(const ffm_classes *classes, ffm_model *model, ffm_result *result) {
+    const ffm_labelled *labelled = classes->labelled;
     view v;
     look(classes, model, &v);
     const ffm_plain_op each = {{FFM_FLOAT, 1, 1, v.classes, 0, 1.0f}, {FFM_FLOAT, 1, 1, v.classes, 0, 1.0f}};
-    float *scores = (void *)(model->work + ((const uint8_t *)result->scores - model->work)), floor = 1e-20f, mass = 0.0f;
+    float *scores = (void *)(model->work + ((const uint8_t *)result->scores - model->work));
+    float floor = 1e-20f, mass = 0.0f;
     for (int32_t i = 0; i < v.features; i++) floor += RIDGE * v.squares[i] / (float)v.features;
     for (int32_t c = 0; c < v.classes; c++) {
         const class_sums *own = class_of(&v, c);
         v.scratch[c] = -1e30f;
         if (!(own->scenes > 0.0f)) continue;
-        const float fit = classes->labelled->priors[c] - 0.5f * distance(&classes->labelled->late, model, &v, own, floor);
+        const float fit = labelled->priors[c] - 0.5f * distance(&labelled->late, model, &v, own, floor);
         v.scratch[c] = v.logits[c] + v.all->weight * (fit - v.logits[c]);
         mass += scores[c];
     }
