@@ -18,7 +18,7 @@ from PIL import Image
 HOST = [sys.executable]
 # Old engines round differently, which may flip a close call but hardly moves the probabilities.
 LEAST_AGREEMENT, LARGEST_MEAN_GAP = 0.95, 0.01
-MOST_MEGABYTES = 100  # for the pretrained model, with the emulator's own
+MOST_MEGABYTES = 90  # for the pretrained model, beyond an idle Python, which takes 10 on a board and 40 in QEMU
 
 
 def export(folder: Path, targets: list[str]) -> None:
@@ -80,8 +80,10 @@ def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) 
         same_labels(f"{model} {mode}", model, data / "test.npz", data / "digit.png", "--mode", mode)
     same_labels("blocks", "blocks", data / "blocks.npz", least_classes=3)
     same_labels("photos", "photos", data / "photos.npz")
-    megabytes = peak_megabytes([*board, bundles / "photos", "predict", data / "digit.png", "--engine", engine])
-    report(f"{where}, photos' memory", megabytes < MOST_MEGABYTES or engine == "onnxruntime", f"{megabytes:.0f} MB")
+    if engine == "litert":
+        predict = bundles / "photos", "predict", data / "digit.png", "--engine", engine
+        megabytes = peak_megabytes([*board, *predict]) - peak_megabytes([*board, "-c", ""])
+        report(f"{where}, photos' memory", 0 <= megabytes < MOST_MEGABYTES, f"{megabytes:.0f} MB more than idle")
 
     conv, learned = bundles / "conv", ("--state", state)
     (before,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz")
