@@ -69,9 +69,9 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--clip", type=float, metavar="SECONDS", help="The length of a sound clip.")
 @click.option(
     "--background",
-    metavar="LABEL",
+    metavar="LABEL...",
     multiple=True,
-    help="A class that gives no event.  [default: silence, noise, unknown, background]",
+    help="Classes that give no event.  [default: silence, noise, unknown, background]",
 )
 @click.option("--predict", metavar="COLUMN", multiple=True, help="CSV: a column to predict from the others.")
 @click.option("--forecast", metavar="COLUMN", help="CSV: the column to forecast.")
@@ -102,6 +102,9 @@ def main(data: tuple[str, ...], no_augment: bool, as_json: bool, **options: Any)
     from ffruntime.anomaly.figures import COLUMNS
     from fftrain.api import fit
 
+    if options["background"]:  # several labels may follow one --background, and click takes the others for DATA
+        labels = tuple(word for word in data[1:] if not Path(word).exists())
+        data, options["background"] = tuple(w for w in data if w not in labels), options["background"] + labels
     trained = fit(data[0] if len(data) == 1 else data, augment=not no_augment, **options)
     if trained is None:
         return
