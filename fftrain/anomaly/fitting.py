@@ -22,7 +22,7 @@ from fftrain.settings import Settings
 from fftrain.training.defaults import spread
 from fftrain.transfer.correction import corrected_biases
 
-MOST_SEEN = 256  # samples that give ranges and scales
+MOST_SEEN = 128  # samples that give ranges and scales. More would only let the rarest one coarsen int8
 
 
 @dataclass(frozen=True)
