@@ -7,6 +7,8 @@ import pytest
 
 import fftrain
 from c_host import HERE, run
+from ffboards import load_board
+from ffexport.writers.c import emulate, footprint
 from machines import hum
 
 pytest_plugins = ["c_fixtures"]
@@ -46,6 +48,20 @@ def test_the_score_is_pythons(ask, trained):
     (answers,) = ask(("p", x))
     np.testing.assert_allclose(answers[:, 1], trained.anomalies(x), rtol=2e-3)
     assert answers[:, 2].tolist() == [0] * 5 + [1] * 5
+
+
+@pytest.mark.parametrize("target", ["pico", "nano33ble"])
+def test_the_footprint_bounds_what_emulation_measures(trained, target):
+    pytest.importorskip("unicorn")
+    from c_arm import whole_library
+    from ffboards.emulate import Machine
+
+    network, board = trained.checkpoint.int8(), load_board(target)
+    stated, machine = footprint(network, board), Machine(whole_library(network, board), board)
+    assert 0 < emulate(network, board).ram_bytes <= stated.ram_bytes
+    assert (
+        machine.section_bytes[".text"] + machine.section_bytes[".rodata"] <= stated.code_bytes + stated.constant_bytes
+    )
 
 
 def test_a_new_normal_is_learned_saved_and_forgotten(ask):

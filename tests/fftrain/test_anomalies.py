@@ -101,6 +101,13 @@ def test_offsets_count_in_a_log_and_the_channel_is_named(logged, tmp_path):
     assert event["label"] == "anomaly" and abs(event["time"] / 600 - 144) < 15 and abs(event["end"] / 600 - 432) < 15
 
 
+def test_a_reading_that_overflows_is_an_anomaly_of_its_channel(logged):
+    model, window = ffruntime.load(logged), room(1, 4)[:12]
+    window[5, 1] = 1e30
+    result = model.predict(window)
+    assert result.unknown and result.confidence == 1 and model.explain(window)[0].channel == "pressure"
+
+
 def test_a_channel_that_is_still_warming_up_may_go_on():
     random = np.random.default_rng(0)
     rows = np.column_stack([np.linspace(20, 26, 900) + random.normal(0, 0.02, 900), random.normal(5, 0.1, 900)])

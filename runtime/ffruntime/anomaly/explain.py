@@ -36,8 +36,10 @@ def usual_map(tensor: str) -> str:
 
 def explain(network: Network, sample: np.ndarray) -> list[Oddity]:
     """The parts of a prepared sample that make most of its score, the largest first."""
-    tensors = execute(network.graph([WHITENED]), {INPUT: sample[None]})
-    offsets = np.nan_to_num(tensors[WHITENED][0]).astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        tensors = execute(network.graph([WHITENED]), {INPUT: sample[None]})
+    overflowed = ~np.isfinite(tensors["scaled"][0])  # whitening spreads that over every feature
+    offsets = (overflowed if overflowed.any() else np.nan_to_num(tensors[WHITENED][0])).astype(np.float64)
     shares = np.square(offsets) / max(float(offsets @ offsets), 1e-30)
     if network.preprocessing.kind == "image":
         return _in_photo(network, tensors, offsets, shares)

@@ -16,10 +16,15 @@ DEFAULT = "normal"
 NORMAL_ONLY = "To learn what is normal, and be told of anything else, pass --task anomaly."
 _NO_FAULT = re.compile(r"0(\.0*)?|false|no")  # in a column such as `anomaly`. They would make a poor answer.
 _USUAL = re.compile(rf"normal|good|ok(ay)?|healthy|nominal|baseline|pass|{_NO_FAULT.pattern}")
+_FAULT = re.compile(r"(fault[sy]?|anomal(y|ies|ous)|abnormal|defect(s|ive)?|broken|bad)[\W\d_]*")
 
 
 def says_normal(label: str) -> bool:
     return bool(_USUAL.fullmatch(name_key(label)))
+
+
+def says_fault(name: str) -> bool:
+    return bool(_FAULT.fullmatch(name_key(name)))
 
 
 def normal_task(labels: Sequence[str], normal: Optional[str]) -> Task:

@@ -50,6 +50,7 @@ def _learn(bundle: Bundle, engine: str, samples: Samples, force: bool, update: U
             levels.append(NORMAL)
             remarks.append(
                 f"a new normal, from {len(normal):,} samples. {alarms:.0%} of them were anomalies until now."
+                + " If they are faults, roll back, and give them in a folder called faults." * bool(alarms > 0.5)
             )
     if faults.any():
         before = network

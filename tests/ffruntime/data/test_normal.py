@@ -32,6 +32,7 @@ def test_a_model_without_labels_is_evaluated_by_the_usual_words(tmp_path):
     assert dataset.task.labels == ("normal",) and dataset.train.y is None
     write_cloth(tmp_path / "test/OK", 2, 1), write_cloth(tmp_path / "test/torn", 1, 2)
     assert labels_in(tmp_path / "test", dataset) == [0, 0, 1]
+    assert labels_in(write_cloth(tmp_path / "faults", 2, 3), dataset) == [1, 1]
 
 
 def test_several_classes_need_the_normal_one_named(tmp_path):
@@ -83,7 +84,7 @@ def test_rows_without_a_clock_are_a_log_only_if_they_follow_each_other(tmp_path)
 
 def test_all_of_a_sound_counts_and_so_does_its_loudness(tmp_path):
     soundfile.write(tmp_path / "pump.wav", np.concatenate([hum(6, 0), hum(6, 1, level=0.001)]), RATE, "FLOAT")
-    dataset = read(tmp_path)
+    dataset = read(tmp_path / "pump.wav")
     levels = 120 * dataset.train.x[:].mean(axis=(1, 2, 3))
     assert len(levels) == 45 and levels[0] - levels[-1] == pytest.approx(40, abs=1)
     names = [name for name, _ in read_inputs(tmp_path / "pump.wav", dataset.preprocessing)]
