@@ -79,6 +79,8 @@ def fit(
     if output:
         check_output(output)
     earlier = start if isinstance(start, Checkpoint) else None
+    if earlier and earlier.network.task.detects_anomalies:
+        raise OptionError("An anomaly model has nothing to go on from. Leave out --model, or use `ffrun finetune`.")
     if frozen_of(start):  # importing needs ONNX, which would add half a second to every other run
         from fftrain.transfer.fitting import refuse_training_options
 
@@ -90,7 +92,7 @@ def fit(
         if resume or background:
             raise OptionError(f"--{'resume' if resume else 'background'} is not for --task anomaly. Leave it out.")
         sources = Source(data, y), None if validation is None else _source_of(validation)
-        return train_on_normal(sources, reading, request, start, device, output, report and Path(report))
+        return train_on_normal(sources, reading, request, start, device, output, Path(report) if report else None)
     if start is None or isinstance(start, Pretrained):
         dataset, start = read_for_preset(Source(data, y), reading, start, request, resume, device)
     else:

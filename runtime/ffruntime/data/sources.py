@@ -96,7 +96,9 @@ def _find(source: Source, wanted: Wanted) -> Union["Listing", Splits]:
     # Path.is_dir and Path.exists raise on a name that is too long.
     tables = [path.suffix.lower() in SUFFIXES["table"] and not os.path.isdir(path) for path in paths]  # noqa: PTH112
     if paths and all(tables):
-        return arrange.list_tables(paths, wanted)
+        return arrange.list_files(paths, "table", wanted)
+    if paths and wanted.anomalies and all(path.suffix.lower() in SUFFIXES["sound"] for path in paths):
+        return arrange.list_files(paths, "sound", wanted)
     if len(paths) != 1:
         raise DataError("DATA is one folder, one file, or several CSV files. Put anything else into one folder.")
     path = paths[0]

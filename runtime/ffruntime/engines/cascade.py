@@ -29,7 +29,9 @@ def open_segments(engine: str, bundle: Bundle, mode: str, threads: int) -> Casca
     for index, stop in enumerate(bundle.manifest.modes[mode].exits):
         session = open_session(engine, bundle, bundle.stem(mode, index), threads)
         moves = [(tensor.data.cast("B"), made[name].data.cast("B")) for name, tensor in session.inputs.items() if index]
-        stages.append((moves, session.invoke, session.outputs[SCORES][0], stop.threshold, stop.layer, session))
+        # An anomaly model's one score is 1, but an engine's is NaN where the distance overflows.
+        scores = np.ones(1, np.float32) if bundle.manifest.task.detects_anomalies else session.outputs[SCORES][0]
+        stages.append((moves, session.invoke, scores, stop.threshold, stop.layer, session))
         made |= session.outputs
     source, lock = stages[0][-1].inputs[INPUT][0], threading.Lock()
     anomaly = made[ANOMALY].reshape(1).data if ANOMALY in made else [None]

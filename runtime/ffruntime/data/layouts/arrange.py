@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ffruntime.data.layouts import edge_impulse, files, folders, lists, names, splits
 from ffruntime.data.layouts.listing import Entry, Listing
+from ffruntime.data.normal import says_fault
 from ffruntime.data.samples import Wanted
 from ffruntime.errors import DataError
 from ffruntime.inputs.preprocess import name_key, quoted
@@ -47,12 +48,12 @@ def list_samples(folder: Path, kind: str, paths: list[Path], wanted: Wanted) -> 
     return listing, lists.take_lists(listing)
 
 
-def list_tables(paths: Sequence[Path], wanted: Wanted) -> Listing:
-    """The same for tables that were named one by one."""
+def list_files(paths: Sequence[Path], kind: str, wanted: Wanted) -> Listing:
+    """The same for files that were named one by one."""
     if len(paths) > 1:
         paths = list(dict.fromkeys(Path(os.path.abspath(path)) for path in paths))  # noqa: PTH100 - links keep their names
     root = Path(os.path.commonpath([path.parent for path in paths]))
-    listing = Listing(root, "table", _entries(root, paths), [], wanted)
+    listing = Listing(root, kind, _entries(root, paths), [], wanted)
     splits.read_folders(listing)
     splits.read_file_names(listing)
     return listing
@@ -69,6 +70,8 @@ def find_labels(listing: Listing) -> None:
     for read in LABEL_READERS:
         if not listing.layout:
             read(listing)
+    if listing.wanted.anomalies and listing.wanted.labels and not listing.layout:
+        _mark_faults(listing)
     labelled = {entry.split for entry in listing.entries if entry.label is not None}
     reason = "lie in no class folder" if listing.layout == folders.LAYOUT else "have no label, or several"
     listing.leave_out(lambda entry: entry.label is None and entry.split in labelled, reason)
@@ -89,6 +92,13 @@ def group_by_folder(listing: Listing) -> None:
     several = len({entry.path.parent for entry in listing.entries}) > 1
     for entry in listing.entries:
         entry.label, entry.group = None, str(entry.path.parent) if several and entry.folders else None
+
+
+def _mark_faults(listing: Listing) -> None:
+    """Files without labels count as normal, but not those of a folder `faults`, or with names like `broken_1.wav`."""
+    if all(says_fault(entry.path.stem) or says_fault(entry.path.resolve().parent.name) for entry in listing.entries):
+        for entry in listing.entries:
+            entry.label = "anomaly"
 
 
 def _entries(root: Path, paths: Sequence[Path]) -> list[Entry]:
