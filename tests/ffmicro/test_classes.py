@@ -11,10 +11,10 @@ from sklearn.datasets import load_digits
 import ffexport
 import ffruntime
 import fftrain
-from c_host import GUARD, unpack
+from c_host import GUARD, STRICT, run, unpack
 from ffboards import load_board
 from ffexport.bundle.linux import model_files
-from ffexport.writers.c import footprint
+from ffexport.writers.c import footprint, write_library
 from ffmicro.layout.sizes import HANDLE_BYTES
 from ffmicro.layout.source import Source
 from ffruntime.errors import OptionError
@@ -289,6 +289,15 @@ def test_teaching_needs_little_room_and_the_export_sets_it(case, tmp_path):
     for target, count in ("rpi", 2), ("pico", -1):
         with pytest.raises(OptionError, match="--spare-classes"):
             ffexport.export(case.trained, target, tmp_path / "refused", spare_classes=count)
+
+
+def test_the_readmes_lesson_compiles(case, tmp_path):
+    unpack(write_library(case.network, load_board("pico"), "model", "one"), tmp_path)
+    lesson = (tmp_path / "README.md").read_text().split("## Teach")[1].split("```")[1].removeprefix("c")
+    yours = "extern ffm_flash flash; extern ffm_model model; extern uint8_t input[]; int next_sample(uint8_t *);"
+    (tmp_path / "main.c").write_text(f'#include "ff_model.h"\n{yours}\nvoid lesson(void) {{{lesson}}}\n')
+    run("gcc", *STRICT, "-Isrc", "-c", "main.c", cwd=tmp_path)
+    assert b"ff_model_teach" in run("nm", tmp_path / "main.o")
 
 
 def test_the_default_room_leaves_the_slots_in_their_sectors(case):
