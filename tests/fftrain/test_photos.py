@@ -168,6 +168,14 @@ def test_a_mark_at_the_edge_of_a_wide_photo_is_seen(weights):
     assert error(fftrain.fit(*marked(0), **options, resize="crop"), *marked(1)) > 0.3
 
 
+@pytest.mark.parametrize("name", ["mobilenet-v2", "resnet18"])
+def test_the_other_presets_fit_numbers_from_grey_photos(name, tmp_path):
+    x, y = weaves(40)
+    options = {"model": name, "weights": write_weights(tmp_path, name), "input_size": 48}
+    summary = fftrain.fit(x[..., 0], 10.5 + 4 * y, **options).summary
+    assert max(summary.validation_errors["one-pass"], summary.int8.int8_error) < 1
+
+
 def test_another_lamp_is_tolerated(woven):
     x, y = weaves(60, seed=1)
     assert "tinted" in woven.summary.settings.views
