@@ -59,7 +59,8 @@ def row_events(
         if reading.problem and reading.problem != before:
             log.warning(f"Warning: line {reading.line}: {harmless(reading.problem)}.")
         before, answered = reading.problem, answered or reading.sample is not None
-        logs[reading.group] = logs.pop(reading.group, None) or _Log(EventStream(model, **options), options.get("rate"))
+        known = logs.pop(reading.group, None)  # so that the latest comes last
+        logs[reading.group] = known or _Log(EventStream(model, **options), options.get("rate"))
         yield from ((reading.group, event) for event in logs[reading.group].add(reading))
         if len(logs) > MOST_GROUPS:
             oldest = next(iter(logs))

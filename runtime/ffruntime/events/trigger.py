@@ -19,6 +19,10 @@ class Span(NamedTuple):
 
 
 class Trigger:
+    active: Optional[Span]  # the event that is going on
+    window: int  # the number of the latest
+    _recent: deque[list[int]]
+
     def __init__(self, settings: EventSettings, labels: Sequence[str]) -> None:
         self.settings, self._blank = settings, [0] * len(labels)
         self._threshold, self._release = settings.levels(len(labels))
@@ -65,7 +69,7 @@ class Trigger:
         return event if self.settings.lasting else None
 
     def _clear(self) -> None:
-        self.active: Optional[Span] = None
+        self.active = None
         self._recent = deque([self._blank] * self.settings.smoothing, self.settings.smoothing)
         self._sums, self._missed = self._blank, 0
-        self.window = -1  # the number of the latest
+        self.window = -1

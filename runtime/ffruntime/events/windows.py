@@ -136,7 +136,7 @@ class FrameWindows(_Counted):
 
 def _cells(image: np.ndarray) -> np.ndarray:
     """The mean of each square. The last of a row or column takes in the pixels that are left over."""
-    cells = image.astype(np.float32)
+    cells: np.ndarray = image.astype(np.float32)
     for _ in range(2):
         starts = np.arange(0, max(len(cells) - CELL + 1, 1), CELL)
         sizes = np.diff(starts, append=len(cells)).astype(np.float32)
