@@ -57,6 +57,15 @@ def test_the_users_background_is_mixed_into_the_words(tmp_path):
     assert names == {"up", "down", "high", "kettle"}  # a part of a word gets any label
 
 
+def test_pitch_varies_only_in_a_class_whose_clips_differ_in_it(tmp_path):
+    def beep(_, random):
+        return np.pad(0.3 * np.sin(2 * np.pi * 1000 * np.arange(1000) / RATE), 1500)
+
+    room, dataset = room_of(tmp_path, WORDS | {"beep": beep})
+    reach = dict(zip(dataset.task.labels, room.classes.pitch_spread, strict=True))
+    assert reach["beep"] < 0.01 < 0.1 < reach["up"]
+
+
 def test_machines_that_differ_by_a_faint_noise_are_told_apart(tmp_path):
     data = folder_of(tmp_path, {"sound": machine, "leak": machine})
     trained, random = fftrain.fit(data, model="8k5p,8p", epochs=15), np.random.default_rng(1)

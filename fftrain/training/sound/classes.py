@@ -20,25 +20,27 @@ class SoundClasses:
 
     brief: np.ndarray  # bool, by class
     background: np.ndarray
+    pitch_spread: np.ndarray  # in bands, among its clips. Voices differ; a beep is known by its pitch
     for_parts: int | None  # the class that a part of a brief sound has. None where no class is background
     for_noise: int | None
 
     @classmethod
     def of(cls, samples: Samples, sound: LogMel, task: Task) -> "SoundClasses":
-        brief, variety = np.zeros(len(task.labels), bool), np.zeros(len(task.labels))
+        brief, (variety, spread) = np.zeros(len(task.labels), bool), np.zeros((2, len(task.labels)))
         for label in np.unique(np.asarray(samples.y)):
             rows = np.flatnonzero(samples.y == label)
             powers = at_unit_power(powers_of(samples.x[rows[:: -(-len(rows) // MOST_CLIPS)]], sound))
             edge = max(sound.frames // 8, 1)
             brief[label] = min(powers[:, :edge].mean(), powers[:, -edge:].mean()) < 0.5 * powers.mean()
             variety[label] = np.log(powers.mean(axis=1) + 1e-5).var(axis=0).sum()
+            spread[label] = (powers.mean(axis=1) @ np.arange(sound.bands) / sound.bands).std()
         named = task.events.background if task.events else ()
         background = np.array([label in named for label in task.labels])
         # Of several that could have it, a made-up sound goes to the one that is the most mixed already.
         others = np.flatnonzero(background).tolist()
         for_parts = max(others, key=lambda label: (brief[label], variety[label]), default=None)
         for_noise = max(others, key=lambda label: (not brief[label], variety[label]), default=None)
-        return cls(brief, background, for_parts, for_noise)
+        return cls(brief, background, spread, for_parts, for_noise)
 
     @property
     def noise_is_nothing(self) -> bool:

@@ -89,7 +89,8 @@ class Room:
 
     def _heard(self, powers: np.ndarray, y: np.ndarray, parts: np.ndarray, random: Generator) -> np.ndarray:
         brief, (count, frames, bands) = self.classes.brief[y], powers.shape
-        powers = _read_at(powers.swapaxes(1, 2), np.arange(bands) + PITCH * bands * random.uniform(-1, 1, (count, 1)))
+        pitch = np.minimum(PITCH * bands, 3 * self.classes.pitch_spread[y])[:, None]
+        powers = _read_at(powers.swapaxes(1, 2), np.arange(bands) + pitch * random.uniform(-1, 1, (count, 1)))
         powers = powers.swapaxes(1, 2)
         reach = frames // 8
         later = np.arange(frames) + random.integers(-reach, reach + 1, (int((~brief).sum()), 1))

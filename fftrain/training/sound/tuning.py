@@ -81,8 +81,8 @@ def _tuned_events(
     # A threshold's neighbours count too, so that it lies well inside a good range, and not at a lucky end of it.
     costs = np.pad(counts @ (1, FALSE_EVENT), ((0, 0), (1, 1)), "edge")
     costs = costs[:, :-2] + 2 * costs[:, 1:-1] + costs[:, 2:]
-    best = np.argwhere(costs == costs.min())
-    row, column = best[len(best) // 2]
+    # Of equals the strictest is taken, since a device hears far more that is no event than these streams hold.
+    row, column = max(np.argwhere(costs == costs.min()).tolist(), key=lambda place: place[::-1])
     missed, false = counts[row, column]
     log.info(
         f"Events: in validation streams with noise, {len(wanted) - missed:,} of {len(wanted):,} sounds are found, "
