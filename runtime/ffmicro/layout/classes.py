@@ -18,7 +18,7 @@ from ffruntime.graph.ops.linear import Linear
 LOGITS = "logits"
 NAME_BYTES, CLOUD_BYTES = 32, 16  # as in network.h and learn/learning.h
 SUMS_BYTES = 12  # as in learn/taught.c
-TOTALS_WORDS, CLASS_WORDS = 56, 19  # as in learn/labels.c
+TOTALS_WORDS, CLASS_WORDS = 57, 19  # as in learn/labels.c
 CLASS_BYTES = 2048  # a taught class reads as many of the last layers as fit in this, and at least one
 
 

@@ -29,7 +29,7 @@ typedef struct {
     float weight;                 /* of the discriminant, from 0 to 1 */
     float frames, samples, hits;  /* all that came, those that counted, and those that the network had right */
     float doubt;                  /* the sum of what its confidence lacked */
-    float returns;                /* samples of their class's first scene */
+    float returns, echoes;        /* the samples and the frames that showed their class's first scene */
     int32_t label;                /* of the latest sample that counted, */
     float latest[SKETCH];         /* and its sketch */
     ffm_moments sketches[SKETCH]; /* of all frames */
@@ -94,8 +94,10 @@ static int is_new_scene(const ffm_kept *early, const ffm_model *model, totals *a
         ffm_add_moment(&all->sketches[i], sketch[i], share);
         if (own->count < 1.0f) own->first[i] = sketch[i];
     }
+    const float is_first = (float)is_same_scene(all, sketch, own->first);
+    all->echoes += is_first;
     if (own->count > 0.0f && label == all->label && is_same_scene(all, sketch, all->latest)) return 0;
-    all->returns += (float)is_same_scene(all, sketch, own->first);
+    all->returns += is_first;
     all->label = label;
     for (int32_t i = 0; i < SKETCH; i++) all->latest[i] = sketch[i];
     return 1;
@@ -148,7 +150,9 @@ static void judge(const view *v) {
         seen += (float)(own->count > 0.0f);
         chance += own->count * own->answered / all->samples / all->samples;
     }
-    const float scenes_per_sample = seen / all->returns, freedom = all->samples - seen + 1e-3f;
+    const float by_frames = seen / all->echoes * all->frames / all->samples;
+    const float scenes_per_sample = ffm_clamp(seen / all->returns, 0.0f, by_frames);
+    const float freedom = all->samples - seen + 1e-3f;
     for (int32_t c = 0; c < v->classes; c++) {
         const float scenes = class_of(v, c)->count * scenes_per_sample;
         class_of(v, c)->scenes = scenes < FEWEST_SCENES ? 0.0f : scenes;
