@@ -94,7 +94,8 @@ class Trainer:
         for step, batch in enumerate(batches, done * self.steps):
             rows = batch[hardware.rank :: hardware.processes]
             self.optimizer.set_progress((step + 0.5) / (settings.epochs * self.steps))
-            losses.append(self.step(*map(torch.from_numpy, self._batch(rows, step)), step))
+            x, y = self._batch(rows, step)
+            losses.append(self.step(torch.from_numpy(x), torch.from_numpy(y), step))
             bar.update()
         self._first_loss = self._first_loss or abs(float(losses[0]))
         loss = float(torch.stack(losses).mean())
