@@ -23,21 +23,39 @@ log = logging.getLogger("ffedge")
 
 @dataclass(frozen=True)
 class Framing:
-    """Brings images of at least `smallest` pixels to about `side` squared, whole: a crop may cut away a defect."""
+    """Brings images to about `side` squared, whole: a crop may cut away a defect."""
 
     options: ReadOptions
     side: int = SIDE
-    smallest: int = 0
 
     def __call__(self, found: Preprocessing, usual: tuple[float, float]) -> Preprocessing:
         """`usual` is the images' own height and width."""
-        if math.prod(self.options.size or usual) < self.smallest:
-            return found
         size = self.options.size or size_for(usual[0] / usual[1], self.side)
         return replace(found, shape=(*size, found.shape[2]), resize=self.options.resize or "squash")
 
     def read(self, source: Source) -> Dataset:
         return source.dataset(replace(self.options, framing=self))
+
+
+@dataclass(frozen=True)
+class DefaultFraming:
+    """Frames photos for the default preset, or says which option keeps them from it. Small images stay as `found`."""
+
+    options: ReadOptions
+    training_options: list[str]
+
+    def __call__(self, found: Preprocessing, usual: tuple[float, float]) -> Preprocessing:
+        is_large = math.prod(self.options.size or usual) >= SMALLEST_PHOTO
+        if is_large and not self.training_options:
+            return Framing(self.options)(found, usual)
+        if math.prod(usual) >= SMALLEST_PHOTO and "--resume" not in self.training_options:
+            given = " and ".join(self.training_options) or "an --input-size under 96"
+            fix = f"Leave out {given}" if self.training_options else f"Add --model {DEFAULT}"
+            log.warning(
+                f"With {given}, a network is trained from nothing, which takes far more photos. "
+                f"{fix} to start from a pretrained one."
+            )
+        return found
 
 
 def size_for(aspect: float, side: int) -> tuple[int, int]:
@@ -52,12 +70,11 @@ def read_for_preset(
     source: Source, options: ReadOptions, start: Pretrained | None, request: Request, resume: bool, device: str | None
 ) -> tuple[Dataset, Pretrained | None]:
     """The data, and the preset to start from. Without a `start`, that is the default one if the data is photos."""
-    if start is None and request.training_options(resume):
-        return source.dataset(options), None
-    dataset = Framing(options, smallest=0 if start else SMALLEST_PHOTO).read(source)
+    framing = Framing(options) if start else DefaultFraming(options, request.training_options(resume))
+    dataset = source.dataset(replace(options, framing=framing))
     sample = dataset.preprocessing
-    # Smaller images never come out as large as photos do.
-    if start is None and (sample.kind != "image" or math.prod(sample.shape[:2]) < SMALLEST_PHOTO):
+    is_photo = sample.kind == "image" and math.prod(sample.shape[:2]) >= SMALLEST_PHOTO  # smaller images stay small
+    if start is None and (request.training_options(resume) or not is_photo):
         return dataset, None
     preset = start or Pretrained(DEFAULT)
     if not is_limited(request):

@@ -39,7 +39,9 @@ def fetch(repository: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, FILE, token=False))
     except Exception as error:  # the client raises whatever its HTTP library does
+        cause = str(error.__cause__ or error).partition("\n")[0].rstrip(".")
         raise OptionError(
-            f"Cannot download {repository} ({type(error).__name__}), and it is not in the cache.\n"
-            f"Copy its {FILE} into a folder and give --weights FOLDER, or train from nothing with --model nano."
+            f"Cannot download the pretrained weights, and they are not in the cache: {cause}.\n"
+            f"On another machine, fetch {huggingface_hub.hf_hub_url(repository, FILE)}\n"
+            "Put it in a folder and give --weights FOLDER, or train from nothing with --model nano."
         ) from None
