@@ -92,7 +92,8 @@ def _settings(summary: Summary) -> Section:
         names = ["model", "seed", *PRETRAINED_ONLY]
     else:
         names = [name for name in settings if name not in (*PRETRAINED_ONLY, "notice")]
-    rows = [[name, str(settings[name])] for name in names]
+    lists = {name: ", ".join(map(str, value)) or "none" for name, value in settings.items() if isinstance(value, list)}
+    rows = [[name, lists.get(name, str(settings[name]))] for name in names]
     return Section("Settings", [Table(["Setting", "Value"], rows, text_columns=2)], folded=True)
 
 

@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import binomtest
 
 from ffreport import Gallery, HeatMap, Picture, Section, Table, Text
 from ffruntime.data import Samples
@@ -45,7 +46,9 @@ def classes_section(train: Samples, labels: Sequence[str]) -> Section:
         pictures = [Picture(pixels, names[row]) for row, pixels in zip(some, train.x[some], strict=True)]
         galleries.append(Gallery(label, pictures))
     height, width, _ = train.x.shape[1:]
-    note = f"At {width} x {height} pixels. If you cannot tell them apart here, try another --input-size or --resize."
+    note = (
+        f"At --input-size {height}x{width}. If you cannot tell them apart here, try a larger size, or another --resize."
+    )
     if len(shown) < len(labels):
         note += f" The first {len(shown)} classes are shown."
     return Section("Each class, as the network sees it", [PRIVACY, Text(note, "note"), *galleries])
@@ -56,7 +59,18 @@ def confusion_section(splits: Sequence[Judged], labels: Sequence[str]) -> Sectio
         counts = confusion_of(split.answers, split.y)
         return HeatMap(f"{split.name} samples, one-pass", counts, labels, labels, x_label="predicted", y_label="true")
 
-    return Section("Confusion matrix", [*map(heat_map, splits)])
+    return Section("Confusion matrix", [block for split in splits for block in (_margin(split), heat_map(split))])
+
+
+def _margin(split: Judged) -> Text:
+    """With few samples, an error of 40.00% says much less than it seems to."""
+    wrong, count = int(np.sum(split.answers.argmax(1) != split.y)), len(split.y)
+    low, high = binomtest(wrong, count).proportion_ci(method="wilson")
+    return Text(
+        f"{split.name}: {wrong:,} of {count:,} are wrong. Chance alone leaves the true error anywhere "
+        f"from {low:.1%} to {high:.1%} (a 95% interval, which is wider if samples come in groups).",
+        "note",
+    )
 
 
 def mistakes_sections(splits: Sequence[Judged], labels: Sequence[str], images: bool) -> list[Section]:

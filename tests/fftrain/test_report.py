@@ -52,6 +52,12 @@ def test_the_report_shows_each_class_and_the_surest_mistakes_by_their_files(run)
     assert folder.name not in page
 
 
+def test_the_report_gives_the_size_as_the_option_takes_it_and_the_margin_of_an_error(run):
+    _, _, page = run
+    assert "--input-size 12x16" in page
+    assert re.search(r"Test: 1 of 13 are wrong\..* from 1\.4% to 33\.3%", page)
+
+
 def test_a_pretrained_model_shows_wrong_labels_anywhere_in_its_training_data(tmp_path):
     random, frames, strays = np.random.default_rng(0), {}, [f"dark/{number}.png" for number in (3, 12, 21)]
     for label in "dark", "light":
