@@ -97,8 +97,9 @@ def fit(
         dataset, start = read_for_preset(Source(data, y), reading, start, request, resume, device)
     else:
         dataset = _read(Source(data, y), reading, start)
-    dataset, held = _with_validation(with_events(dataset, background, earlier), validation, request.seed)
-    if frozen := frozen_of(start):
+    dataset, frozen = with_events(dataset, background, earlier), frozen_of(start)
+    dataset, held = _with_validation(dataset, validation, request.seed, fits_all=frozen is not None)
+    if frozen:
         from fftrain.transfer.fitting import fit_pretrained
 
         with claim_hardware(device) as hardware:
@@ -125,7 +126,7 @@ def _read(source: Source, reading: ReadOptions, start: Start) -> Dataset:
     return read_as_before(source, reading, start.network) if isinstance(start, Checkpoint) else source.dataset(reading)
 
 
-def _with_validation(dataset: Dataset, validation: Any, seed: int) -> tuple[Dataset, Samples]:
+def _with_validation(dataset: Dataset, validation: Any, seed: int, fits_all: bool) -> tuple[Dataset, Samples]:
     """The caller's validation data, or else the data's own, or else a share of its training samples."""
     given = dataset.validation
     if validation is not None:
@@ -135,7 +136,7 @@ def _with_validation(dataset: Dataset, validation: Any, seed: int) -> tuple[Data
         dataset = replace(dataset, test=dataset.test or dataset.validation)
     dataset, held = split_off_validation(dataset, seed) if given is None else (dataset, given)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
-        log.info(account_of(dataset, held, held_out=given is None))
+        log.info(account_of(dataset, held, held_out=given is None, fits_all=fits_all))
         for name, samples in ("validation", given), ("test", dataset.test):
             if samples is not None:
                 warn_of_leaks(dataset.train, samples, dataset.preprocessing.kind, name)

@@ -9,11 +9,13 @@ from ffruntime.inputs.preprocess import Preprocessing, quoted
 MOST_CLASSES_SHOWN = 20
 
 
-def account_of(dataset: Dataset, validation: Samples | None, held_out: bool) -> str:
-    """`held_out` says that `validation` was taken from the training data."""
+def account_of(dataset: Dataset, validation: Samples | None, held_out: bool, fits_all: bool = False) -> str:
+    """`held_out` says that `validation` was taken from the training data, and `fits_all` that it is fitted on too."""
     account, task = dataset.account, dataset.task
     shares = [f"{len(dataset.train):,} to train on"]
     shares += [f"{len(validation):,} {'held out ' * held_out}to validate on"] if validation else []
+    if validation and held_out and fits_all:
+        shares = [f"{len(dataset.train) + len(validation):,} to train and validate on"]
     shares += [f"{len(dataset.test):,} to test on"] if dataset.test else []
     parts = [dataset.train, validation] if held_out and validation else [dataset.train]
     groups = [part.groups for part in parts if part.groups is not None]

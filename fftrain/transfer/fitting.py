@@ -65,11 +65,11 @@ def fit_pretrained(
     fit.keep_within(settings.model)
     # A network that has a classifier for this task may have learned from the training samples.
     folds = Folds.of(dataset, validation, crosses=fit.own is None and fit.widest <= readouts.WIDEST)
+    first = "the first " if isinstance(start, Pretrained) and start.layers else ""
     log.info(
-        f"Fitting readouts to {len(network.layers)} layers of {getattr(start, 'name', 'the checkpoint')} on {device}: "
-        f"{len(dataset.train) + len(validation) * folds.fits_validation:,} samples of "
-        f"{'x'.join(map(str, dataset.preprocessing.shape))}. Validation leaves out {len(folds.y):,}"
-        + (f", in {len(folds.judged)} turns." if len(folds.judged) > 1 else ".")
+        f"Fitting readouts to {first}{len(network.layers)} layers of {getattr(start, 'name', 'the checkpoint')} "
+        f"on {device}. The validation error is that of {len(folds.y):,} samples, "
+        "each answered by readouts that never saw it."
     )
     advice = own_classifier.input_advice(start, dataset.preprocessing.dtype == "uint8")
     reorders = not isinstance(start, Checkpoint) or start.network.task.labels != dataset.task.labels

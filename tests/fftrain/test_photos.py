@@ -109,8 +109,9 @@ def test_weights_are_downloaded_once_with_notice(hub, caplog):
     assert caplog.text.count("Downloading") == 1
 
 
-def test_without_a_connection_or_a_copy_the_error_names_both_ways_out():
-    with pytest.raises(OptionError, match=r"(?s)Cannot download.*--weights FOLDER.*--model nano"):
+def test_without_a_connection_or_a_copy_the_error_names_the_file_and_both_ways_out():
+    message = r"(?s)Cannot download.*/timm/mobilenetv4\S+/model.safetensors\n.*--weights FOLDER.*--model nano"
+    with pytest.raises(OptionError, match=message):
         fftrain.fit(*weaves(12, (96, 96)))
 
 
@@ -148,6 +149,33 @@ def test_which_images_start_from_mobilenet_and_how_they_are_framed(size, reading
     dataset, start = read_for_preset(source, ReadOptions(**reading), None, Request(**request_), False, None)
     assert (start and start.name) == (resize and "mobilenet")
     assert (dataset.train.x.shape[1:3], dataset.preprocessing.resize) == (shape, resize or "crop")
+
+
+@pytest.mark.parametrize(
+    ("side", "input_size", "epochs", "resume", "advice"),
+    [
+        (96, None, 5, False, "Leave out --epochs"),
+        (96, 64, None, False, "Add --model mobilenet"),
+        (96, None, None, False, None),
+        (96, None, 5, True, None),
+        (90, None, 5, False, None),
+    ],
+)
+def test_an_option_that_keeps_photos_from_the_pretrained_network_is_named(
+    side, input_size, epochs, resume, advice, caplog
+):
+    source = Source(*weaves(4, (side, side)))
+    read_for_preset(source, ReadOptions(input_size=input_size), None, Request(epochs=epochs), resume, None)
+    assert [advice in text for text in caplog.messages if "from nothing" in text] == [True] * bool(advice)
+
+
+@pytest.mark.parametrize(
+    ("validation", "shares", "judged"),
+    [(None, "20 to train and validate on", 20), (weaves(6, seed=1), "20 to train on, 6 to validate on", 6)],
+)
+def test_training_says_which_samples_it_fits_on_and_judges(weights, validation, shares, judged, caplog):
+    fftrain.fit(*weaves(20), validation=validation, weights=weights, input_size=48, augment=False)
+    assert f"Samples   {shares}\n" in caplog.text and f"that of {judged} samples" in caplog.text
 
 
 @pytest.mark.parametrize("aspect", np.geomspace(1 / 40, 40, 15))

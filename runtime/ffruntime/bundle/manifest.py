@@ -57,6 +57,9 @@ def read_manifest(folder: Path) -> Manifest:
             f"it has no {MANIFEST}" if folder.is_dir() else "it is a file" if folder.exists() else "it does not exist"
         )
         fix = "Make one with `ffexport --target rpi model.pt`."
+        if (folder / "library.properties").is_file():
+            cause = "it is a C library, for a microcontroller"
+            fix = "To try its model here, export the checkpoint again with `--target rpi`, to another folder."
         raise BundleError(advice_for(folder) or f"{folder} is not a bundle: {cause}. {fix}")
     if path.stat().st_size > MANIFEST_BYTES:
         raise BundleError(f"{path} is larger than the limit of {MANIFEST_BYTES >> 20} MB. {REMEDY}")

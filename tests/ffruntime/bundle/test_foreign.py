@@ -7,6 +7,7 @@ import pytest
 
 import ffruntime
 import fftrain
+from ffexport import export
 from ffexport.cli import main as ffexport
 from ffexport.profile.cli import main as ffprofile
 from ffruntime.bundle.foreign import advice_for
@@ -38,6 +39,11 @@ def test_every_command_names_the_right_one(cli, own_bundle, monkeypatch, source,
     for load in fftrain.load, ffruntime.load:
         with pytest.raises(ffruntime.FFError, match=r"fftrain DATA --model|whole folder"):
             load(path)
+
+
+def test_a_c_library_is_called_one(cli, checkpoint_of, tmp_path):
+    export(checkpoint_of("energy"), "nano33ble", tmp_path / "library")
+    assert "it is a C library" in cli.error(ffrun, "eval", tmp_path / "library", "digits")
 
 
 def test_other_files_get_no_advice(bundle_of, checkpoint_of, tmp_path):
