@@ -168,10 +168,14 @@ def _load_row(name: str, target: Target, load: Load) -> list[str | Cell]:
         name,
         _fits(load.keeps_up),
         f"{load.windows_per_second:.3g}",
-        Cell("{:g}-{:g}%".format(*(float(f"{100 * share:.2g}") for share in load.share_range)), "estimated"),
+        Cell(_shares(*load.share_range), "estimated"),
         *(Cell(count(each), target.bases["instructions_per_second"]) if each else NOTHING for each in counts),
         Cell(span(*load.energy_range_mj, MILLIJOULES), "estimated") if load.energy_range_mj else NOTHING,
     ]
+
+
+def _shares(low: float, high: float) -> str:
+    return "under 0.1%" if high < 1e-3 else "{:g}-{:g}%".format(*(float(f"{100 * each:.2g}") for each in (low, high)))
 
 
 def _fits(fits: bool) -> Cell:

@@ -13,6 +13,7 @@ from c_listener import build_listener, bursts, listening_network, sound_network
 from ffboards import load_board
 from ffexport.writers.c import write_library
 from ffruntime.inputs.preprocess import Preprocessing
+from ffruntime.inputs.schema import Schema
 from ffruntime.inputs.sound import LogMel
 
 pytest_plugins = ["c_fixtures"]
@@ -64,8 +65,18 @@ def test_the_sketch_loses_no_row_of_the_motion_sensor(plain, revision):
     network, random = listening_network(MOTION, lasting=False, hold=0), np.random.default_rng(0)
     rows = np.repeat(random.normal(0, 2, (30, 6)), 50, axis=0).astype(np.float32)
     printed = build_sketch(plain, network, f"-DREVISION={revision}")
-    assert printed(rows, 79) == lines_of(plain, network, rows, 62.5)
-    assert any("lost" in line for line in printed(rows, 200))
+    events, lines = lines_of(plain, network, rows, 62.5), printed(rows, 79)
+    assert lines[: len(events)] == events
+    assert "the sensor failed" in lines[len(events)]  # as its stand-in does when the rows run out
+    slow = printed(rows, 200)
+    assert "% sure" in "".join(slow[next(at for at, line in enumerate(slow) if "lost" in line) :])
+
+
+def test_the_sketch_shows_the_ranges_of_training_in_the_order_of_a_row():
+    schema = Schema(ranges=(("a", -20.0, 39.0), ("b", 0.0, 1.0), ("c", -690.0, 640.0)))
+    motion = Preprocessing("series", (1, 40, 3), "float32", columns=("c", "a", "b"), rate=50, schema=schema)
+    sketch = str(files_of(listening_network(motion))["examples/listen/listen.ino"])
+    assert re.findall(r"from (\S+) to (\d+)", sketch) == [("-690", "640"), ("-20", "39"), ("0", "1")]
 
 
 def test_the_example_takes_pcm_through_the_front_end(plain):

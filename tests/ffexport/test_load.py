@@ -52,6 +52,11 @@ def test_the_estimate_of_a_second_is_near_its_emulation(model, board):
     assert load["share_range"][0] == pytest.approx(emulated["instructions_per_second"] / load_board(board).mhz / 1e6)
 
 
+def test_a_tiny_load_is_shown_without_an_exponent(model):
+    model.with_name("fast.toml").write_text('extends = "nano33ble"\nmhz = 100_000_000')
+    assert "under 0.1%" in ffprofile(model, "--target", model.with_name("fast.toml")).stdout
+
+
 def test_a_board_that_is_too_slow_does_not_fit_and_gets_no_bundle(model, tmp_path):
     slow, page = model.with_name("slow.toml"), tmp_path / "report.html"
     found = targets(model, "--target", slow, "--target", "nano33ble", "--target", "rpi", "-o", page)
