@@ -30,5 +30,8 @@ def with_events(dataset: Dataset, background: str | Sequence[str], earlier: Chec
         events = default_settings(dataset.preprocessing, task.labels, background, lasting=not classes.mostly_brief)
         if lasting := np.array(task.labels)[~classes.brief & ~classes.background].tolist():
             remarks += [f"{quoted(lasting)}: the sound lasts through the clips, so no noise is mixed into it."]
+    if not events.background and not events.lasting:
+        other = "words or sounds" if sound else "movements"
+        remarks += [f"No class is background, so other {other} may give false events. Add some as the class 'unknown'."]
     account = replace(dataset.account, remarks=(*dataset.account.remarks, *remarks))
     return replace(dataset, task=replace(task, events=events), account=account)

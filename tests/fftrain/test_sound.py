@@ -6,6 +6,7 @@ import pytest
 import fftrain
 from ffruntime.data import ReadOptions, load_dataset
 from ffruntime.errors import OptionError
+from fftrain.cli import main
 from fftrain.training.events import with_events
 from fftrain.training.loop import Trainer
 from fftrain.training.sound.classes import powers_of
@@ -55,6 +56,28 @@ def test_the_users_background_is_mixed_into_the_words(tmp_path):
     (mixed, _), (unmixed, names) = share_with_whistle(["Kettle"]), share_with_whistle([])
     assert mixed > 0.15 > 0.03 > unmixed
     assert names == {"up", "down", "high", "kettle"}  # a part of a word gets any label
+
+
+@pytest.mark.parametrize(
+    "line", ["data --background up down", "--background up down data", "data --background up --background down"]
+)
+def test_several_labels_may_follow_one_background(tmp_path, monkeypatch, cli, line):
+    folder_of(tmp_path / "data", WORDS)
+    monkeypatch.chdir(tmp_path)
+    cli.json(main, *line.split(), "--model", "8p", "--epochs", 1)
+    assert fftrain.load("model.pt").checkpoint.network.task.events.background == ("down", "up")
+
+
+def test_a_background_label_is_not_taken_for_the_folder_of_its_name(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(folder_of(tmp_path / "data", WORDS))
+    cli.json(main, ".", "--background", "up", "down", "--model", "8p", "--epochs", 1, "-o", tmp_path / "model.pt")
+    assert fftrain.load(tmp_path / "model.pt").checkpoint.network.task.events.background == ("down", "up")
+
+
+def test_training_says_so_if_no_class_is_background(tmp_path):
+    dataset = load_dataset(folder_of(tmp_path, WORDS))
+    assert "'unknown'" in with_events(dataset, (), None).account.remarks[-1]
+    assert "'unknown'" not in str(with_events(dataset, "up", None).account.remarks)
 
 
 def test_pitch_varies_only_in_a_class_whose_clips_differ_in_it(tmp_path):

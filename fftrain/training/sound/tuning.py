@@ -86,6 +86,6 @@ def _tuned_events(
     missed, false = counts[row, column]
     log.info(
         f"Events: in validation streams with noise, {len(wanted) - missed:,} of {len(wanted):,} sounds are found, "
-        f"with {false:,} false events in {2 * len(rows) * room.sound.seconds / 60:.1f} minutes."
+        f"with {false:,} false event(s) in {2 * len(rows) * room.sound.seconds / 60:.1f} minutes."
     )
     return trials[row][column]

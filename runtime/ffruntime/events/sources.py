@@ -25,9 +25,11 @@ log = logging.getLogger("ffedge")
 def sound_events(
     model: Model, source: Union[Path, BinaryIO], rate: Optional[float] = None, **options: Any
 ) -> Iterator[Event]:
-    assert model.preprocessing.sound
-    blocks = wav.blocks_of(source, model.preprocessing.sound.rate, rate)
-    return _all(EventStream(model, **options), blocks)
+    sound, stream = model.preprocessing.sound, EventStream(model, **options)
+    assert sound
+    if rate is None and not isinstance(source, Path):
+        log.info(f"Reading 16-bit mono PCM at {sound.rate} Hz, as the model takes. For another rate, give --rate.")
+    return _all(stream, wav.blocks_of(source, sound.rate, rate))
 
 
 def frame_events(
@@ -55,7 +57,7 @@ def row_events(
     """Each with its group, or "". Groups may take turns; each counts time from its first row. A gap ends a state."""
     logs: dict[str, _Log] = {}
     before, answered = None, False
-    for reading in readings(model.preprocessing, source, time, where):
+    for reading in readings(model.preprocessing, source, time, where, timed=True):
         if reading.problem and reading.problem != before:
             log.warning(f"Warning: line {reading.line}: {harmless(reading.problem)}.")
         before, answered = reading.problem, answered or reading.sample is not None
@@ -74,16 +76,13 @@ class _Log:
     """One group's rows."""
 
     def __init__(self, stream: EventStream, rate: Optional[float]) -> None:
-        self.stream, preprocessing = stream, stream.model.preprocessing
-        pace, trained = preprocessing.schema and preprocessing.schema.pace, preprocessing.rate
-        self._period = 1 / (rate or trained or 1)
-        self._unit = 1e-3 if pace and trained and not pace.coarse and pace.usual * trained > 100 else 1.0
+        self.stream, self._period = stream, 1 / (rate or stream.model.preprocessing.rate or 1)
         self._seconds = -self._period
         self._clock: Optional[float] = None
 
     def add(self, reading: Reading) -> list[Event]:
         if reading.time is not None and self._clock is not None:
-            self._seconds += max(elapsed(self._clock, reading.time), 0) * self._unit
+            self._seconds += max(elapsed(self._clock, reading.time), 0)
         elif self._clock is None:
             self._seconds += self._period
         self._clock = self._clock if reading.time is None else reading.time

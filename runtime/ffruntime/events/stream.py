@@ -108,7 +108,8 @@ class EventStream:
     def _named(self, span: Optional[Span]) -> list[Event]:
         if span is None:
             return []
-        return [Event(self._spans[span.first][0], self._spans[span.last][1], self._name(span.index), span.confidence)]
+        start, end = self._spans[span.first][0], self._spans[span.last][1]
+        return [Event(round(start, 6), round(end, 6), self._name(span.index), span.confidence)]
 
     def _name(self, index: int) -> str:
         return ANOMALY if self.model.task.detects_anomalies else self._labels[index]

@@ -74,6 +74,11 @@ def test_noise_gives_no_event_though_no_class_is_background(words, events):
     assert events(words, "-", input=pcm(np.concatenate([hiss, rumble, swell]))) == []
 
 
+def test_the_rate_that_is_assumed_of_a_pipe_is_named(words, cli):
+    assert f"at {RATE} Hz" in cli(main, "stream", words, "-", "--events", input=pcm(talk())).stderr
+    assert not cli(main, "stream", words, "-", "--events", "--rate", RATE, input=pcm(talk())).stderr
+
+
 def test_a_word_alone_is_heard(words, events):
     (event,) = events(words, "-", input=pcm(word("up", np.random.default_rng(0))))
     assert (event["label"], event["time"]) == ("up", 0) and event["end"] < 0.3
@@ -156,6 +161,37 @@ def test_each_group_of_a_table_has_its_own_events(tmp_path, events):
     trained = fftrain.fit(tmp_path / "log.csv", predict="doing", group="who", background="idle", model="d8", epochs=20)
     found = events(exported(trained, tmp_path), "-", input=rows({"a": [1] * 9 + [0] * 11, "b": [0] * 12 + [1] * 8}))
     assert [(each["group"], each["time"], each["end"]) for each in found] == [("a", 0, 8), ("b", 12, 19)]
+
+
+def test_a_table_goes_by_its_clock_and_a_gap_ends_a_state(tmp_path, events, cli):
+    def rows(levels):
+        start, random = np.datetime64("2024-03-01T08:00:00"), np.random.default_rng(0)
+        cells = ((start + 60 * minute, x + random.normal(0, 0.1), ("idle", "on")[x]) for minute, x in levels)
+        return "date,x,doing\n" + "".join(f"{when},{x},{doing}\n" for when, x, doing in cells)
+
+    (tmp_path / "log.csv").write_text(rows(enumerate([0, 1] * 120)))
+    trained = fftrain.fit(tmp_path / "log.csv", predict="doing", background="idle", model="d8", epochs=20)
+    bundle, log = exported(trained, tmp_path), rows((minute, 1) for minute in [*range(10), *range(500, 510)])
+    (tmp_path / "log.csv").write_text(log)
+    for found in events(bundle, tmp_path / "log.csv"), events(bundle, "-", input=log):
+        np.testing.assert_allclose([(e["time"], e["end"]) for e in found], [(0, 600), (30000, 30600)], atol=1e-3)
+    assert "no gaps" in cli(main, "stream", bundle, "-", "--events", input="x\n1\n").stderr
+
+
+def test_times_in_bare_milliseconds_are_given_in_seconds(tmp_path, cli):
+    def rows(name, times):
+        cells = zip(times, motion(name, len(times), random), strict=True)
+        return "timestamp,x\n" + "".join(f"{time},{x:.3f}\n" for time, x in cells)
+
+    random, data = np.random.default_rng(0), tmp_path / "data"
+    data.mkdir()
+    for number, name in enumerate(["wave", "shake"] * 20):
+        (data / f"{name}.{number}.csv").write_text(rows(name, range(0, 320, 10)))
+    bundle = exported(fftrain.fit(data, model="8p,16", epochs=30), tmp_path)
+    log = rows("shake", [*range(0, 320, 10), *range(2310, 2630, 10)])
+    result = cli(main, "stream", bundle, "-", "--events", "--json", input=log)
+    assert [(e["time"], e["end"]) for e in map(json.loads, result.stdout.splitlines())] == [(0, 0.32), (2.31, 2.63)]
+    assert "time jumped by 2 s" in result.stderr
 
 
 def test_rows_in_a_live_loop(moves, passes):
