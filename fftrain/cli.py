@@ -103,8 +103,9 @@ def main(data: tuple[str, ...], no_augment: bool, as_json: bool, **options: Any)
     from fftrain.api import fit
 
     if options["background"]:  # several labels may follow one --background, and click takes the others for DATA
-        labels = tuple(word for word in data[1:] if not Path(word).exists())
-        data, options["background"] = tuple(w for w in data if w not in labels), options["background"] + labels
+        first = next((word for word in data if Path(word).exists()), data[0])
+        paths = tuple(word for word in data if Path(word).is_file()) if Path(first).is_file() else (first,)
+        data, options["background"] = paths, options["background"] + tuple(w for w in data if w not in paths)
     trained = fit(data[0] if len(data) == 1 else data, augment=not no_augment, **options)
     if trained is None:
         return

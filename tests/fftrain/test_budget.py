@@ -42,6 +42,14 @@ def test_a_budget_picks_a_network_that_nearly_fills_it(cli, option, limit, size)
     )
 
 
+def test_a_budget_holds_for_a_model_that_is_always_on(cli):
+    rows = np.c_[np.arange(600) / 50, np.random.default_rng(0).normal(size=(600, 3)), np.arange(600) // 100 % 2]
+    np.savetxt("rows.csv", rows, "%.2f,%f,%f,%f,k%d", header="seconds,a,b,c,kind", comments="")
+    cli.json(main, "rows.csv", "--predict", "kind", "--window", 16, "--epochs", 1, "--max-flash", "96KB")
+    sizes = footprint(read_checkpoint("model.pt").int8(), load_board("pico"))
+    assert sizes.load and sizes.flash_bytes <= 96 * 1024
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -22,6 +22,7 @@ ANY_CHIP = Board(
     name="any chip",
     kind="microcontroller",
     core="any",
+    formats=("c",),
     ram_bytes=sys.maxsize,
     flash_bytes=sys.maxsize,
     dsp=True,

@@ -3,12 +3,13 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Optional, TextIO, Union
 
 from ffruntime.data.csv.ranges import Ranges
 from ffruntime.data.csv.sheet import open_sheet
-from ffruntime.data.rows import Row, RowReader, check_log, read_rows
+from ffruntime.data.rows import Row, RowReader, check_log, find_time, read_rows, warn_if_untimed
 from ffruntime.errors import DataError
 from ffruntime.forecast.guards import Clock
 from ffruntime.inputs.preprocess import Preprocessing
@@ -25,7 +26,7 @@ Answer = tuple[int, Optional[Result], Optional[str]]  # the line, the prediction
 class Reading(NamedTuple):
     line: int
     group: str
-    time: Optional[float]
+    time: Optional[float]  # seconds
     problem: Optional[str]
     values: Any = None  # what the line adds to its group's rows, if anything
     after_gap: bool = False  # whether the rows before no longer count
@@ -51,18 +52,41 @@ def _thinned(found: Iterator[Reading], hop: int) -> Iterator[Reading]:
 
 
 def readings(
-    preprocessing: Preprocessing, source: Union[Path, TextIO], time: Optional[str], where: Sequence[str]
+    preprocessing: Preprocessing,
+    source: Union[Path, TextIO],
+    time: Optional[str],
+    where: Sequence[str],
+    timed: bool = False,
 ) -> Iterator[Reading]:
+    """A table's rows have times only if they are to be `timed`, and training saw a clock."""
     schema = with_where(preprocessing.schema, where)
     if preprocessing.kind == "series":
         return _windows(preprocessing, source, time, schema)
-    return _table(preprocessing, source, schema)
+    if timed and preprocessing.rate:
+        period = 1 / preprocessing.rate
+        return _with_gaps(_table(preprocessing, source, schema, timed=True), Pace(period, period, coarse=True))
+    return _table(preprocessing, source, schema, timed=False)
 
 
-def _table(preprocessing: Preprocessing, source: Union[Path, TextIO], schema: Optional[Schema]) -> Iterator[Reading]:
+def _with_gaps(found: Iterator[Reading], pace: Pace) -> Iterator[Reading]:
+    clocks: dict[str, Clock] = {}
+    for each in found:
+        clock = clocks[each.group] = clocks.pop(each.group, None) or Clock()
+        if len(clocks) > MOST_GROUPS:
+            del clocks[next(iter(clocks))]
+        jump = clock.check(each.time, pace)
+        yield each._replace(problem=each.problem or jump.reason, after_gap=jump.rows is None) if jump else each
+
+
+def _table(
+    preprocessing: Preprocessing, source: Union[Path, TextIO], schema: Optional[Schema], timed: bool
+) -> Iterator[Reading]:
     columns, texts = preprocessing.columns, [name for name, _ in preprocessing.categories]
     numbers = [name for name in columns if name not in texts]
     with open_sheet(source, columns, schema) as sheet:
+        if timed:
+            find_time(sheet, columns)
+            warn_if_untimed(sheet, Schema(time="time"))
         ranges = Ranges(schema)
         reader = RowReader(sheet, numbers, ranges, texts)
         for line, cells in sheet:
@@ -87,7 +111,11 @@ def _windows(
         check_log(source, columns, schema, forecasts=False, time=time)
     windows: dict[str, _Window] = {}
     window, group, ranges = None, "", Ranges(schema)
+    pace, unit = schema.pace if schema else None, 1.0
+    if pace and not pace.coarse and pace.usual * (preprocessing.rate or 0) > 100:  # training took bare times for ms
+        pace, unit = replace(pace, usual=pace.usual / 1e3, long=pace.long / 1e3), 1e-3
     for row in read_rows(source, columns, time, schema, ranges):
+        row = row._replace(time=row.time and row.time * unit)
         if window is None or row.values is not None:
             window, group = windows.pop(row.group, None) or _Window(preprocessing.shape[1], len(columns)), row.group
             windows[group] = window
@@ -95,7 +123,7 @@ def _windows(
                 del windows[next(iter(windows))]
         rows = window.rows
         newest = rows[-1] if rows else None
-        jump = window.add(row, schema.pace if schema else None)
+        jump = window.add(row, pace)
         full, added = len(rows) == rows.maxlen, rows[-1] if rows and rows[-1] is not newest else None
         if full:
             ranges.warn()
