@@ -71,7 +71,7 @@ def readings(
 def _with_gaps(found: Iterator[Reading], pace: Pace) -> Iterator[Reading]:
     clocks: dict[str, Clock] = {}
     for each in found:
-        clock = clocks[each.group] = clocks.pop(each.group, None) or Clock()
+        clock = clocks[each.group] = clocks.pop(each.group, Clock())
         if len(clocks) > MOST_GROUPS:
             del clocks[next(iter(clocks))]
         jump = clock.check(each.time, pace)
