@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from ffruntime.graph.class_features import gaussians_of, pooled, with_gaussians
+from ffruntime.graph.detector import views_of
 from ffruntime.graph.gaussians import threshold
 from ffruntime.graph.network import SCORES, Network
-from ffruntime.graph.taught import teaching_tensors
+from ffruntime.graph.taught import first_mapped, teaching_tensors
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.stats import beyond
 from ffruntime.learn.samples import UpdateSamples, worth
 
 NARROWEST = 0.5  # the share of its threshold that one update leaves the detector, at least
 STRAY = 3.0  # a sample this many times as far as the usual one has no say in how far is too far
+BLANKS = 48
+STRETCHES = 0, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 1  # in thresholds per deviation of the samples
 
 
 def familiar_with(
@@ -46,7 +49,54 @@ def familiar_with(
     usual = distances < STRAY * np.median(distances) + 1
     widening = max(threshold(distances[usual], groups[usual]), NARROWEST if far else 1) ** weight
     changed = {distance.key("means"): means, distance.key("weights"): weights / np.float32(widening)}
-    return replace(network, parameters={**network.parameters, **changed})
+    network = replace(network, parameters={**network.parameters, **changed})
+    if network.preprocessing.kind != "image" or not (far or widening > 1 / NARROWEST):
+        return network
+    blanks = context.features(network, _blanks(samples), np.arange(BLANKS))[distance.inputs[0]].reshape(BLANKS, -1)
+    return _wary_of(network, blanks, points[usual], groups[usual])
+
+
+def _blanks(samples: UpdateSamples) -> np.ndarray:
+    """What this camera would give with its lens covered: frames of the samples' colours, with about their noise."""
+    random = np.random.default_rng(0)
+    frames = samples.x[np.arange(BLANKS) * len(samples) // BLANKS]
+    for frame, gain in zip(frames, 2 ** random.uniform(-1, 1, BLANKS)):
+        noise = np.sqrt(np.square(np.diff(frame.astype(np.float32), axis=1)).mean(axis=(0, 1)) / 2)
+        frame[...] = np.rint(random.normal(frame.mean(axis=(0, 1)), gain * noise, frame.shape)).clip(0, 255)
+    return frames
+
+
+def _wary_of(network: Network, blanks: np.ndarray, points: np.ndarray, groups: np.ndarray) -> Network:
+    """Dark or noisy samples lie near blank frames. So the first view is stretched along the line that parts the two,
+    no further than helps, and the samples stay as well known as they were.
+    """
+    whitening, distance = views_of(network)[0].whitening, network.detector[-1]
+    if whitening is None:
+        return network
+    means, (weights,) = (distance.array(network.parameters, role) for role in ("means", "weights"))
+    weight, bias = (whitening.array(network.parameters, role) for role in ("weight", "bias"))
+    size, same = len(bias), np.eye(len(bias))
+
+    def distances(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        return np.array([np.square(first_mapped(rows - mean, matrix)) @ weights for mean in means])
+
+    own, other = ((rows - means[distances(rows, same).argmin(axis=0)])[:, :size] for rows in (points, blanks))
+    spread = own.T @ own / len(own)
+    spread += same * (spread.trace() / size * (0.02 + 1 / worth(groups)) + 1e-12)
+    line = np.linalg.solve(spread + np.cov(other.T), other.mean(axis=0))
+    gain, along = line @ line / (line @ spread @ line * weights[0]), np.outer(line, line) / (line @ line)
+    matrices = [same + (np.sqrt(1 + gain * stretch**2) - 1) * along for stretch in STRETCHES]
+    limits = np.array([threshold(distances(points, matrix).min(axis=0), groups) for matrix in matrices])
+    limits /= limits[0]
+    caught = [np.mean(distances(blanks, matrix).min(axis=0) > limit) for matrix, limit in zip(matrices, limits)]
+    best = int(np.argmax(np.array(caught) >= max(caught) - 0.1))
+    changed = {
+        whitening.key("weight"): matrices[best] @ weight,
+        whitening.key("bias"): matrices[best] @ bias,
+        distance.key("means"): first_mapped(means, matrices[best]),
+        distance.key("weights"): weights[None] / limits[best],
+    }
+    return replace(network, parameters={**network.parameters, **{k: a.astype(np.float32) for k, a in changed.items()}})
 
 
 def _mean_offset(offsets: np.ndarray, scale: np.ndarray, groups: np.ndarray) -> np.ndarray:
