@@ -10,10 +10,11 @@ from ffmicro.layout.schedule import Schedule
 from ffmicro.layout.syntax import WORD
 from ffmicro.layout.translate import Translator
 from ffruntime.graph import taught
-from ffruntime.graph.class_features import KEPT_RANK, gaussians_of, is_energy, readout_features, with_gaussians
+from ffruntime.graph.class_features import KEPT_RANK, gaussians_of, is_energy, pooled, readout_features, with_gaussians
 from ffruntime.graph.gaussians import Gaussians
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.graph.ops.linear import Linear
+from ffruntime.graph.tensors import Arrays
 
 LOGITS = "logits"
 NAME_BYTES, CLOUD_BYTES = 32, 16  # as in network.h and learn/learning.h
@@ -84,11 +85,13 @@ class Teaching:
 
     def describe(self, translator: Translator, schedule: Schedule) -> dict[str, Any]:
         """The fields of an ffm_teaching."""
-        described = [self._whitening(translator, schedule, number) for number in self.tensors]
+        quiet = taught.silences(self.network)
+        described = [self._whitening(translator, schedule, number, quiet) for number in self.tensors]
         layers, means = [fields for fields, _ in described], np.hstack([means for _, means in described])
         weights = np.repeat(
             taught.layer_weights(self.network, self.tensors), [means.shape[1] for _, means in described]
         )
+        means, silences = np.split(means, [len(means) - len(taught.HISSES) * bool(quiet)])
         vector = {"type": "FFM_FLOAT", "height": 1, "width": 1, "channels": len(weights), "zero": 0, "scale": 1.0}
         exported = {
             "input": vector,
@@ -97,10 +100,16 @@ class Teaching:
             "means": translator.define("class_means", "float", means.astype(np.float32)),
             "weights": translator.define("class_weights", "float", weights.astype(np.float32)),
         }
+        silence = {}
+        if quiet:
+            points = translator.define("silence_means", "float", silences.astype(np.float32))
+            op = translator.define("silence", "ffm_distance_op", exported | {"count": len(silences), "means": points})
+            silence = {"silence": "&" + op}
         return {
             "layer_count": len(layers),
             "layers": translator.define("whitenings", "ffm_whitening", layers),
             "exported": "&" + translator.define("exported_classes", "ffm_distance_op", exported),
+            **silence,
             "between": float(means.var(axis=0) @ weights),
             "gain": len(weights) ** 0.5,
             "margin": taught.MARGIN,
@@ -108,8 +117,10 @@ class Teaching:
             "prior_spread": taught.PRIOR_SPREAD,
         }
 
-    def _whitening(self, translator: Translator, schedule: Schedule, number: int) -> tuple[dict[str, Any], np.ndarray]:
-        """The fields of an ffm_whitening, and the exported classes' means as it whitens them, rounding and all."""
+    def _whitening(
+        self, translator: Translator, schedule: Schedule, number: int, quiet: Arrays
+    ) -> tuple[dict[str, Any], np.ndarray]:
+        """The fields of an ffm_whitening, and the classes' means and the silences as it whitens and rounds them."""
         name = self.tensors[number]
         gaussians = gaussians_of(self.network, name)
         assert gaussians is not None
@@ -117,7 +128,8 @@ class Teaching:
         directions = np.rint(127 * gaussians.directions / (largest + 1e-20))
         gains = (stretch[:-1] / stretch[-1] - 1) / np.square(directions).sum(axis=1).clip(1)
         scale = gaussians.scale * stretch[-1]
-        means = gaussians.means[gaussians.counts > 0] * scale
+        silences = [pooled(self.network, name, quiet[name])] if quiet else []
+        means = np.concatenate([gaussians.means[gaussians.counts > 0], *silences]) * scale
         for direction, gain in zip(directions, gains, strict=True):
             means += gain * np.outer(means @ direction, direction)
         fields = {

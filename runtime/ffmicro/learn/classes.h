@@ -27,7 +27,8 @@ typedef struct {
     int32_t layer_count;
     const ffm_whitening *layers;
     const ffm_distance_op *exported; /* to the means of the exported classes, in those features */
-    float between;                   /* the mean distance of those from their centre */
+    const ffm_distance_op *silence;  /* to clips without a word; null unless the input is sound */
+    float between;                   /* the mean distance of the classes from their centre */
     float gain, margin, sharpness, prior_spread;
 } ffm_teaching;
 

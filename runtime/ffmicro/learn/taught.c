@@ -1,5 +1,5 @@
 /* The level `teach`: a new class is the mean of its samples, in the whitened features of the last layers.
- * It wins where a sample lies nearer to it than to every exported class, by a margin. */
+ * It wins where a sample lies nearer to it than to every exported class and to silence, by a margin. */
 #include "classes.h"
 
 #define LARGEST_EXPONENT 30.0f
@@ -116,8 +116,9 @@ void ffm_weigh_taught(const ffm_classes *classes, ffm_model *model, ffm_result *
     const ffm_teaching *teaching = classes->teaching;
     const int32_t exported = model->network->outputs;
     const float *z = whiten(classes, model);
-    float *scores = (void *)(model->work + classes->scratch), nearest, best = 0.0f, total = 1.0f;
+    float *scores = (void *)(model->work + classes->scratch), nearest, quiet = 0.0f, best = 0.0f, total = 1.0f;
     ffm_distance(teaching->exported, z, &nearest);
+    if (teaching->silence) ffm_distance(teaching->silence, z, &quiet);
     result->count = exported + model->network->spare_classes;
     for (int32_t c = 0; c < exported; c++) scores[c] = result->scores[c];
     for (int32_t c = exported; c < result->count; c++) {
@@ -126,8 +127,10 @@ void ffm_weigh_taught(const ffm_classes *classes, ffm_model *model, ffm_result *
         if (own->count < 1.0f) continue;
         /* A mean of few samples lies too far from everything, by their spread over their number. */
         const float spread = own->scatter / own->weight + teaching->prior_spread / own->count;
-        const float distance = ffm_squared_distance(teaching->exported, z, own->mean) - spread / own->count;
-        const float lead = teaching->gain * (nearest - distance) - teaching->margin;
+        float rival = nearest + spread / own->count;
+        if (teaching->silence && quiet < rival) rival = quiet;
+        const float distance = ffm_squared_distance(teaching->exported, z, own->mean);
+        const float lead = teaching->gain * (rival - distance) - teaching->margin;
         total += scores[c] =
             result->confidence * expf(ffm_clamp(teaching->sharpness * lead, -LARGEST_EXPONENT, LARGEST_EXPONENT));
         if (lead > best) best = lead, result->index = c;

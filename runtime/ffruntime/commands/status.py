@@ -1,6 +1,7 @@
 """ffrun status"""
 
 import shlex
+from itertools import groupby
 from pathlib import Path
 from typing import Optional
 
@@ -11,6 +12,7 @@ from ffruntime.base.records import to_plain
 from ffruntime.base.units import BYTES, show
 from ffruntime.bundle.state import State, name_of
 from ffruntime.bundle.status import Generation, status_of
+from ffruntime.bundle.store import Update
 from ffruntime.commands import bundle_argument, state_option
 from ffruntime.inputs.preprocess import quoted
 
@@ -26,7 +28,7 @@ def command(bundle: Path, state: Optional[Path], as_json: bool) -> None:
         print_json(to_plain(status))
         return
     if status.generations:
-        header = ["generation", "from", "time (UTC)", "samples", "levels", "layers", "error", "confidence", "size"]
+        header = ["generation", "from", "time (UTC)", "samples", "levels", "changed", "error", "confidence", "size"]
         print_table(header, list(map(_row, status.generations)))
     lines = [f"Live: {name_of(status.generation)} of model {status.model_id}."]
     lines += [f"  {file}" for file in status.files if str(Path(file).parent) == status.folder]
@@ -53,11 +55,18 @@ def _row(generation: Generation) -> list[object]:
         update.time[:16].replace("T", " "),
         update.samples,
         "+".join(update.levels),
-        ",".join(map(str, update.layers)),
+        _changed(update),
         _change(update.error_before, update.error_after),
         _change(update.confidence_before, update.confidence_after),
         size,
     ]
+
+
+def _changed(update: Update) -> str:
+    runs = [[layer for _, layer in run] for _, run in groupby(enumerate(update.layers), lambda pair: pair[1] - pair[0])]
+    layers = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    parts = [f"layers {layers}"] * bool(runs) + [f"+{label}" for label in update.taught or ()]
+    return harmless(" ".join(parts + [f"-{label}" for label in update.forgotten]))
 
 
 def _change(before: Optional[float], after: Optional[float]) -> str:

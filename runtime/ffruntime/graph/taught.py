@@ -1,7 +1,7 @@
 """Classes that were taught on a device. Each is one more mean among the class statistics, and no engine file holds it.
 
-A taught class wins a sample that lies nearer to its mean than to that of any trained class. Otherwise the readouts'
-answer stands.
+A taught class wins a sample that lies nearer to its mean than to that of any trained class, and for sound to
+silence. Otherwise the readouts' answer stands.
 """
 
 from dataclasses import dataclass, replace
@@ -10,12 +10,15 @@ from typing import NamedTuple, Optional
 import numpy as np
 
 from ffruntime.graph.class_features import gaussians_of, pooled, readout_features
-from ffruntime.graph.network import ONE_PASS, Graph, Network
+from ffruntime.graph.detector import views_of
+from ffruntime.graph.network import INPUT, ONE_PASS, Graph, Network
+from ffruntime.graph.reference import execute
 from ffruntime.graph.tensors import Arrays
 
 MARGIN = 0.6  # the lead that a taught class needs, since it has so few samples to show for itself
 SHARPNESS = 2.0  # from a lead to the logarithm of the odds
 PRIOR_SPREAD = 0.5  # counts as one sample's. It is low, so that a class of one sample takes little from the others
+HISSES = 0, 1e-4  # of full scale, in the clips that stand for silence
 
 LABELS, COUNTS = "taught.labels", "taught.counts"
 
@@ -39,6 +42,15 @@ def teaching_graph(network: Network) -> Graph:
     return network.one_pass_with([*teaching_tensors(network).values(), *network.detector[-1].inputs])
 
 
+def silences(network: Network) -> Arrays:
+    """The `teaching_tensors` of clips without a word, for which a model may have no class. Only sound has them."""
+    sound, names = network.preprocessing.sound, list(teaching_tensors(network).values())
+    if sound is None:
+        return {}
+    clips = np.outer(HISSES, np.random.default_rng(0).normal(size=sound.clip)).astype(np.float32)
+    return execute(network.graph(names), {INPUT: np.stack([sound.features(clip) for clip in clips])})
+
+
 class ClassSpace:
     """Where samples and classes are compared: the late layers' pooled activity, end to end.
 
@@ -60,6 +72,10 @@ class ClassSpace:
         parts = [pooled(self.network, name, tensors[name]) for name in self.tensors.values()]
         return (np.concatenate(parts, axis=1) - self._centre) * self._scale
 
+    def silence(self) -> np.ndarray:
+        quiet = silences(self.network)
+        return self.points(quiet) if quiet else self.trained[:0]
+
     def whitened(self, points: np.ndarray) -> np.ndarray:
         """The map is linear and symmetric."""
         parts = zip(self._gaussians, self.weights.tolist(), np.split(points, self._ends[:-1], axis=1))
@@ -67,19 +83,30 @@ class ClassSpace:
 
 
 class DetectorSpace:
-    """The same for what the detector measures. A point is unknown beyond a squared distance of 1 from every class."""
+    """The same for what the detector measures. Points do not depend on the metric, which an update may change.
+
+    A squared distance between `whitened` points, times `usual_spread`, is in the units of the anomaly.
+    """
 
     def __init__(self, network: Network) -> None:
         distance = network.detector[-1]
         self._tensor, weights = distance.inputs[0], distance.array(network.parameters, "weights")
-        self._centre, self._scale = distance.array(network.parameters, "means").mean(axis=0), np.sqrt(weights)
-        self.usual_spread = float(weights.sum())
+        self._centre = distance.array(network.parameters, "means").mean(axis=0)
+        self.usual_spread, first = float(weights.sum()), views_of(network)[0].whitening
+        self._scale = np.sqrt(weights / self.usual_spread)
+        self._whitening = first.array(network.parameters, "weight").T if first else np.eye(0)
+        self._inverse = np.linalg.inv(self._whitening)
 
     def points(self, tensors: Arrays) -> np.ndarray:
-        return (tensors[self._tensor].reshape(-1, len(self._centre)) - self._centre) * self._scale
+        return first_mapped(tensors[self._tensor].reshape(-1, len(self._centre)) - self._centre, self._inverse)
 
     def whitened(self, points: np.ndarray) -> np.ndarray:
-        return points
+        return first_mapped(points, self._whitening) * self._scale
+
+
+def first_mapped(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Their first features, which are the detector's first view, go through a square matrix."""
+    return np.hstack([points[:, : len(matrix)] @ matrix, points[:, len(matrix) :]])
 
 
 class Clouds(NamedTuple):
@@ -122,23 +149,26 @@ class TaughtReadout:
 
     def __init__(self, network: Network, taught: Taught) -> None:
         self._classes, self._detector, self._taught = ClassSpace(network), DetectorSpace(network), taught
-        self._trained, counts = len(self._classes.trained), taught.counts
-        means = self._classes.whitened(np.concatenate([self._classes.trained, taught.classes.means]))
+        parts, counts = (self._classes.trained, self._classes.silence(), taught.classes.means), taught.counts
+        self._ends, means = (len(parts[0]), -len(counts)), self._classes.whitened(np.concatenate(parts))
         # Only differences of squared distances matter, and those are linear. They stray by about 1 / sqrt(features).
         unit = means.shape[1] ** 0.5
         self._weight, self._bias = 2 * unit * self._classes.whitened(means), -unit * np.square(means).sum(axis=1)
-        self._bias[self._trained :] += unit * taught.mean_errors - MARGIN
-        spreads = taught.detector.spreads / self._detector.usual_spread + 1 / counts
-        self._radii = np.maximum(spreads, 1) * (1 + 1 / counts)
+        self._allowances = unit * taught.mean_errors
+        spreads = taught.detector.spreads + 1 / counts
+        self._radii = np.maximum(spreads, 1) * (1 + 1 / counts) / self._detector.usual_spread
 
     def __call__(self, scores: np.ndarray, anomaly: float, tensors: Arrays) -> tuple[np.ndarray, float]:
         nearness = self._weight @ self._classes.points(tensors)[0] + self._bias
-        leads = nearness[self._trained :] - nearness[: self._trained].max()
+        first, last = self._ends
+        # Silence is no wider for a class's few samples, so they get no allowance against it.
+        rival = np.maximum(nearness[:first].max() - self._allowances, nearness[first:last].max(initial=-np.inf))
+        leads = nearness[last:] - rival - MARGIN
         best = int(leads.argmax())
         ahead = max(leads.item(best), 0)
         odds = np.concatenate([scores * np.exp(-SHARPNESS * ahead), scores.max() * np.exp(SHARPNESS * (leads - ahead))])
         if ahead:
-            offset = self._detector.points(tensors)[0] - self._taught.detector.means[best]
+            (offset,) = self._detector.whitened(self._detector.points(tensors) - self._taught.detector.means[best])
             anomaly = min(anomaly, float(offset @ offset / self._radii[best]))
         return (odds / odds.sum()).astype(np.float32), anomaly
 

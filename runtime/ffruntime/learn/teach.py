@@ -9,16 +9,18 @@ import numpy as np
 from ffruntime.base import limits
 from ffruntime.bundle.files import Bundle
 from ffruntime.data import Samples
+from ffruntime.data.groups import find_groups
 from ffruntime.data.labels import UnknownLabels
 from ffruntime.errors import DataError, OptionError
 from ffruntime.graph.network import Network
 from ffruntime.graph.task import Task
-from ffruntime.graph.taught import PRIOR_SPREAD, ClassSpace, Clouds, DetectorSpace, Taught, teaching_tensors
+from ffruntime.graph.taught import MARGIN, PRIOR_SPREAD, ClassSpace, Clouds, DetectorSpace, Taught, teaching_tensors
 from ffruntime.inputs.preprocess import name_key, quoted
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.samples import MOST_JUDGED
 
 SAME_SCENE = 0.25  # the squared distance within which two samples count as one. Two of one class are 2 apart
+FEWEST_SCENES = 3  # a class with fewer is seldom recognised in another
 TWIN = 1.5  # times the squared distance by which the mean of a few samples strays
 
 
@@ -72,7 +74,11 @@ class Lesson:
         self._points, self._detected = self._space.points(tensors), self._detector.points(tensors)
         whitened = self._space.whitened(self._points).astype(np.float64)
         squares = np.square(whitened).sum(axis=1)
-        self._shares = 1 / (squares[:, None] + squares - 2 * whitened @ whitened.T < SAME_SCENE).sum(axis=1)
+        alike = squares[:, None] + squares - 2 * whitened @ whitened.T < SAME_SCENE
+        if network.preprocessing.kind == "image":  # a network may tell apart the frames of a shaken camera
+            scenes = find_groups(Samples(samples.take(rows).x, None), "image", shaken=True)
+            alike |= scenes[:, None] == scenes
+        self._shares = 1 / alike.sum(axis=1)
         # The samples that lie furthest out are the least typical, and would otherwise rule the mean.
         self._weights = self._shares / np.maximum(squares, PRIOR_SPREAD)
         self._mean = np.average(self._points, 0, self._shares)
@@ -83,7 +89,19 @@ class Lesson:
         own, *others = self._distances(np.vstack([taught.classes.means[row], self._space.trained, 0 * self._mean]))
         return bool(own - taught.mean_errors[row] < min(others))
 
-    def twins(self) -> list[str]:
+    def doubts(self, network: Network) -> list[str]:
+        """Why the class may go unrecognised, now that it has these samples."""
+        taught = Taught.of(network)
+        assert taught is not None
+        name, scenes = quoted([self.label]), round(taught.counts.item(taught.labels.index(self.label)))
+        found = [f"{name} is hard to tell from {quoted([twin])}." for twin in self._twins()]
+        if (self._distances(self._space.silence()) * len(self._mean) ** 0.5 < MARGIN).any():
+            found.append(f"The model cannot tell {name} from silence. Check the recordings, or train with this class.")
+        elif scenes < min(FEWEST_SCENES, len(self._points) / 2):
+            found.append(f"The samples of {name} are so alike that they count as {scenes}. Add more varied ones.")
+        return found
+
+    def _twins(self) -> list[str]:
         """The trained class that these might as well be samples of, if there is one."""
         distances, count = self._distances(self._space.trained), self._shares.sum()
         spread = np.average(self._distances(self._points), 0, self._shares)

@@ -107,7 +107,7 @@ def _teach(
         lesson = Lesson(context, network, label, samples)
         if options.add_classes or options.force or (known and lesson.resembles(known)):
             network, taught[label] = lesson.added_to(network), len(samples)
-            remarks += [f"{quoted([label])} is hard to tell from {quoted([twin])}." for twin in lesson.twins()]
+            remarks += lesson.doubts(network)
         else:
             remarks.append(f"The samples of {quoted([label])} look unlike it; --add-classes adds them even so.")
     if update.reason:

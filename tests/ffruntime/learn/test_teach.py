@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from ffruntime.bundle import store
 from ffruntime.cli import main as ffrun
 from ffruntime.engines import ENGINES
 from ffruntime.graph.network import MODES
+from ffruntime.graph.taught import DetectorSpace
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +79,28 @@ def test_frames_of_one_scene_count_once(model, takes):
     assert model.bundle.taught.counts == pytest.approx([4])
 
 
+def test_one_view_is_said_to_be_too_few(model, takes):
+    assert "count as 1." in teach(model, takes(9)[:1].repeat(10, axis=0), "nine").reason
+    assert "count as" not in teach(model, takes(9), "nine").reason
+
+
+def test_a_new_class_is_named_by_its_folder_whatever_its_files_are_called(cli, model, takes, tmp_path):
+    teach(model, takes(8), "eight")
+    (tmp_path / "data/nine").mkdir(parents=True)
+    for index, frame in enumerate(takes(9)):
+        Image.fromarray(frame[:, :, 0]).save(tmp_path / f"data/nine/eight_{index}.png")
+    assert cli.json(ffrun, "finetune", model.state.export, tmp_path / "data", "--add-classes")["taught"] == {"nine": 16}
+
+
+def test_a_taught_class_stays_where_it_is_when_the_detector_widens(model):
+    network = model.bundle.network
+    wider = {**network.parameters, "anomaly.weights": network.parameters["anomaly.weights"] / 9}
+    distance = network.detector[-1]
+    tensors = {distance.inputs[0]: distance.array(network.parameters, "means")}
+    before, after = (DetectorSpace(each).points(tensors) for each in (network, replace(network, parameters=wider)))
+    np.testing.assert_allclose(after, before)
+
+
 def test_a_taught_class_is_known_and_nonsense_is_not(model):
     random = np.random.default_rng(0)
     bars = np.tile([[30], [220]], (60, 4, 1, 8)).reshape(60, 8, 8, 1) + random.integers(0, 30, (60, 8, 8, 1))
@@ -118,6 +142,7 @@ def test_the_commands_teach_show_forget_and_roll_back(cli, model, takes, tmp_pat
     assert "Kept: taught 'nine' from 16" in cli(ffrun, "finetune", bundle, data, "--add-classes").stdout
     teach(model, takes(8), "eight")
     assert "will not see the taught classes: 'nine', 'eight'" in cli(ffrun, "status", bundle).stdout
+    assert "+eight" in cli(ffrun, "status", bundle).stdout
     assert cli.json(ffrun, "eval", bundle, data)["recall"]["nine"] > 80
     assert "was taught 'nine', 'eight'" in cli.error(ffrun, "forget", bundle, "3")
     assert cli.json(ffrun, "forget", bundle, "nine")["forgotten"] == ["nine"]
