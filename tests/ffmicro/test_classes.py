@@ -307,6 +307,27 @@ def test_the_default_room_leaves_the_slots_in_their_sectors(case):
     assert (Source(case.network, board).spare_classes, footprint(case.network, board).slots.offset) == (2, needed)
 
 
+def test_a_released_checkpoints_slots_stay_where_class_statistics_would_not_fit(case):
+    trained = fftrain.fit(case.pool[0], np.arange(400) % 20, model="8p,8", epochs=1)
+    network, board = replace(trained.checkpoint.int8(), detector=()), load_board("stm32f746")
+    learning = Source(network, board).learning
+    released = learning.base_bytes["readout"]
+    assert learning.labelled and learning.state_bytes["readout"] > released
+    board = replace(board, sectors_bytes=(released, released, released, 65536, 65536))
+    assert footprint(network, board).slots == (released, released, released)
+
+
+def test_without_room_for_class_statistics_labels_are_learned_by_steps(plain, case, monkeypatch):
+    monkeypatch.setattr("ffmicro.layout.learning.Labelled", lambda *_: None)
+    x, y = moved(case.pool[0]), case.pool[1]
+    with plain.build(replace(case.network, detector=())) as host:
+        host.init("readout")
+        before = np.mean([host.predict(sample).index for sample in x] != y)
+        host.learn_readout(x, y)
+        assert host.learned_classes() == 0
+        assert np.mean([host.predict(sample).index for sample in x] != y) < before / 2
+
+
 @pytest.mark.parametrize("target", ["pico", "nano33ble"])
 def test_a_core_learns_classes_as_the_host_does_within_the_stated_stack_and_code(host, case, target):
     pytest.importorskip("unicorn")

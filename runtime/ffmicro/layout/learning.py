@@ -40,7 +40,10 @@ class Learning:
 
     kind = "learning"
 
-    def __init__(self, network: Network, inference_bytes: int, program_bytes: int, spare_classes: int = 0) -> None:
+    def __init__(
+        self, network: Network, inference_bytes: int, program_bytes: int, spare_classes: int = 0, sums: bool = True
+    ) -> None:
+        """Without `sums`, a classifier learns labels by gradient steps, in the room of the corrections."""
         self.network, self._unit = network, math.lcm(program_bytes, WORD)
         terms = {term for mode in network.modes.values() for stop in mode.exits for term in stop.terms}
         classifies, learns = network.task.classifies, can_learn(network)
@@ -51,7 +54,7 @@ class Learning:
         self.covariances = self._choose_covariances()
         self.spare_classes = spare_classes if teaching_tensors(network) else 0
         self.teaching = Teaching(network, spare_classes) if self.spare_classes else None
-        self.labelled = Labelled(network, self.readouts) if classifies and self.readouts else None
+        self.labelled = Labelled(network, self.readouts) if classifies and self.readouts and sums else None
         parts = [part for part in (self.teaching, self.labelled) if part]
         self._detector = network.detector[-1] if classifies and network.detector else None
         keep = [name for op in self.readouts for name in (op.inputs[0], op.output)]
@@ -63,7 +66,7 @@ class Learning:
         channels = {op.output: CHANNEL_BYTES * len(self._weight(op)) for op in self.convs}
         self._lay_out(STATS, channels | {f"{op.output}.weight": self._weight_bytes(op) for op in self.covariances})
         self._lay_out(READOUT, {op.output: self._correction_bytes(op) for op in self.readouts})
-        self.taught_offset = HEADER_BYTES + conditions_bytes(network) * classifies
+        self.taught_offset = HEADER_BYTES + conditions_bytes(network) * bool(self._detector)
         self.taught_bytes = self.teaching.class_bytes if self.teaching else 0
         taught_end = self.taught_offset + self.spare_classes * self.taught_bytes
         self.class_bytes = round_up(taught_end - HEADER_BYTES, self._unit)

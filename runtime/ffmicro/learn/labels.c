@@ -178,7 +178,7 @@ ffm_status ffm_learn_label(const ffm_classes *classes, ffm_model *model, const v
     view v;
     ffm_status status = ffm_can_learn(learning->network, model, FFM_READOUT);
     if (status != FFM_OK) return status;
-    if (ffm_header_of(model)->samples) return ffm_force_label(learning, model, input, label);
+    if (ffm_header_of(model)->samples || !classes->labelled) return ffm_force_label(learning, model, input, label);
     if ((status = ffm_run_labelled(learning, model, input, label, &result)) != FFM_OK) return status;
     look(classes, model, &v);
     for (int32_t c = 0; c < v.classes; c++) {
