@@ -16,8 +16,7 @@ from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import ONE_PASS
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
-from fftrain.models.draft import tensor_name
-from fftrain.models.spec import parse_spec
+from fftrain.models.spec import parse_spec, tensor_name
 from fftrain.rules.mfan import Mfan
 from fftrain.training.scoring import layer_errors, outputs_of
 from fftrain.training.step import chunks, learn_locally

@@ -8,11 +8,7 @@ from torch import Tensor
 from ffruntime.graph.network import INPUT, Layer, Loss
 from ffruntime.graph.ops import Operation
 from ffruntime.graph.tensors import Quantization
-
-
-def tensor_name(layer: int, role: str) -> str:
-    """Layers count from 1. The name is for people: a `Layer` says which tensor does what."""
-    return f"layer{layer}.{role}"
+from fftrain.models.spec import tensor_name
 
 
 class Draft:

@@ -11,7 +11,8 @@ from ffruntime.graph.ops.energy import Energy, grid_matrix
 from ffruntime.graph.ops.goodness import Goodness
 from ffruntime.graph.ops.linear import Linear
 from fftrain.models.blocks import Shape, as_affine, flatten
-from fftrain.models.draft import Draft, tensor_name
+from fftrain.models.draft import Draft
+from fftrain.models.spec import tensor_name
 
 
 class _SummedSquares(torch.autograd.Function):

@@ -45,6 +45,11 @@ class LayerSpec:
         return f"{self.width}{expansion}{kernel}{'s' * (self.stride == 2)}{'p' * (self.pool == 2)}"
 
 
+def tensor_name(layer: int, role: str) -> str:
+    """Layers count from 1. The name is for people: a `Layer` says which tensor does what."""
+    return f"layer{layer}.{role}"
+
+
 def parse_spec(model: str) -> tuple[LayerSpec, ...]:
     """The layers of a preset, or of a SPEC such as `16p,32p,32x4,48k5,d128`."""
     words = PRESETS.get(model.lower(), model).lower().replace(" ", "").split(",")

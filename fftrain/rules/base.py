@@ -14,9 +14,9 @@ from ffruntime.graph.network import Loss, Network
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.models.blocks import Body, Inputs, InvertedResidual, NormedBody, Shape, Standardize
-from fftrain.models.draft import Draft, tensor_name
+from fftrain.models.draft import Draft
 from fftrain.models.readouts import GridEnergy, Head, Readout, Straight
-from fftrain.models.spec import LayerSpec
+from fftrain.models.spec import LayerSpec, tensor_name
 
 Signal = tuple[Tensor, ...]  # what one layer hands to the next in training; the first entry is its activity
 

@@ -28,9 +28,9 @@ from ffruntime.graph.ops.normalize import Normalize
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.models.blocks import Body, Convolution, Shape, flatten, normalize
-from fftrain.models.draft import Draft, tensor_name
+from fftrain.models.draft import Draft
 from fftrain.models.readouts import Readout
-from fftrain.models.spec import LayerSpec
+from fftrain.models.spec import LayerSpec, tensor_name
 from fftrain.rules.base import Rule, Signal
 from fftrain.rules.registry import register
 

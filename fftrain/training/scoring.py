@@ -15,8 +15,8 @@ from ffruntime.graph.network import INPUT, ONE_PASS, Network
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.reference import execute
 from ffruntime.graph.tensors import Tensors
-from fftrain.models.draft import tensor_name
 from fftrain.models.frozen import Frozen
+from fftrain.models.spec import tensor_name
 from fftrain.models.torch_ops import runs_in_torch
 from fftrain.rules.base import Rule
 

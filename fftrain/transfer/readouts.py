@@ -17,7 +17,7 @@ from ffruntime.graph.ops.linear import Linear
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.tensors import UNBOUNDED
 from fftrain.models.blocks import Standardize
-from fftrain.models.draft import tensor_name
+from fftrain.models.spec import tensor_name
 
 MOST_FEATURES = 4096  # of a whole map: their covariance takes 130 MB, and seconds to solve
 WIDEST = 1280  # features that are quick to fit fold by fold

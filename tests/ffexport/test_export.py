@@ -41,7 +41,7 @@ def test_the_main_job(cli, model):
     }
     assert names >= {"manifest.json", "weights.npz", "report.html", "__main__.py", "ffruntime/model.py"}
     assert [layer["macs"] for layer in json.loads(Path("bundle/report.json").read_text())["layers"]][:2] == [
-        9216,
+        9216 + 16 * 16 + 10 * 16,  # with the detector
         221_184,
     ]
     assert not any(name in Path("bundle/requirements.txt").read_text() for name in ("torch", "onnx"))

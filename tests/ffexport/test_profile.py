@@ -178,7 +178,7 @@ def test_the_summary_of_an_export_names_the_levels(model, capsys):
     network, board = fftrain.load(model).checkpoint.int8(), load_board("pico")
     flash = board.reserved_flash_bytes + footprint(network, board).flash_bytes - 1
     print_summary(profile_network(network, [replace(board, flash_bytes=flash)], ""))
-    assert "learning: stats. Left out, for want of flash or RAM: readout." in capsys.readouterr().out
+    assert "learning: teach, stats. Left out, for want of flash or RAM: readout." in capsys.readouterr().out
 
 
 def test_a_latency_budget_fails_where_there_is_no_latency(model):

@@ -16,8 +16,8 @@ from ffruntime.graph.ops.gate import Gate
 from ffruntime.graph.ops.linear import Linear
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.tensors import Quantization, Tensors
-from fftrain.models.draft import tensor_name
 from fftrain.models.importing.sketch import Sketch
+from fftrain.models.spec import tensor_name
 
 # A letter per stage: p is a 1x1 convolution and d a depthwise one, in capitals if an activation follows.
 # An inverted residual without its skip, a depthwise-separable pair, or any one stage.

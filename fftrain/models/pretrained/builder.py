@@ -8,7 +8,7 @@ from ffruntime.graph.ops.add import Add
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.pool import Pool
 from ffruntime.graph.tensors import Arrays, Quantization, Tensors
-from fftrain.models.draft import tensor_name
+from fftrain.models.spec import tensor_name
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's pixels, in 0-1
 GREY = 115  # the pixel that stands for zero, and so for the padding. It is within 11 of each channel's mean.

@@ -32,7 +32,7 @@ from ffruntime.inputs.preprocess import Preprocessing
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 8, 3), np.uint8)
 LABELS = np.arange(12) % 3
-PREPROCESSING = Preprocessing("image", (6, 8, 3), "uint8")
+PREPROCESSING = Preprocessing("image", (6, 8, 3), "uint8", most_taps=4)
 PETS = Task(labels=("cat", "dog", "emu"))
 
 

@@ -14,7 +14,7 @@ from ffruntime.graph.reference import execute
 from ffruntime.graph.tape import Tape
 from ffruntime.learn.levels.descent import LayerTrainer
 from ffruntime.learn.levels.losses import Targets
-from fftrain.models.draft import tensor_name
+from fftrain.models.spec import tensor_name
 from torch_ops import in_torch
 
 CASES = {
