@@ -69,9 +69,18 @@ def names_known_classes(listing: Listing) -> bool:
     return any(map(listing.wanted.knows, folders)) or bool(known_labels(listing))
 
 
+def _hold_one_class_each(listing: Listing) -> bool:
+    """Then a new class's folder is its label, whatever its files are called: bottle/glass1.jpg."""
+    pairs = set(zip((entry.folders for entry in listing.entries), known_labels(listing) or ()))
+    flat, labels = {folders for folders, _ in pairs if len(folders) == 1}, {label for _, label in pairs}
+    return 0 < len(pairs) == len(flat) == len(labels)
+
+
 def _are_people(listing: Listing) -> bool:
     names = {"".join(entry.folders[:1]) for entry in listing.entries}
     if "" in names or any(map(listing.wanted.knows, names)):
+        return False
+    if listing.wanted.labelling == "new" and _hold_one_class_each(listing):
         return False
     numbered = listing.kind == "table" and all(map(PERSON.fullmatch, names))
     return numbered or (bool(listing.wanted.labels) and not listing.layout and names_known_classes(listing))
