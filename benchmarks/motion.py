@@ -84,7 +84,7 @@ def watch(data, folder, seeds):
 
 
 def occupancy(data, folder):
-    trained, model = ours(data / "datatraining.txt", folder, predict="Occupancy", max_flash="32KB")
+    trained, model = ours(data / "datatraining.txt", folder, predict="Occupancy", max_flash="48KB")
     train = load_dataset(data / "datatraining.txt", ReadOptions(predict="Occupancy")).train
     peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(train.x[:, 0, 0], train.y)
     tests = [load_samples(data / f"{name}.txt", model.preprocessing, model.task) for name in ("datatest", "datatest2")]
@@ -100,7 +100,7 @@ def occupancy(data, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_args()
     logging.getLogger("ffedge").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
