@@ -60,6 +60,9 @@ class Source:
             sizes = (max(each.values(), default=1) for each in (learning.base_bytes, learning.state_bytes))
             if len({place and place.offset for place in map(board.slots_for, sizes)}) == 1:
                 break
+        else:
+            if not network.detector:  # it is from version 0.1, so its slots may hold a state and must stay
+                learning = Learning(network, inference, unit, sums=False)
         return learning if learning.state_bytes else None
 
     def slots(self, levels: Collection[str]) -> Slots | None:
