@@ -80,6 +80,12 @@ def test_a_round_needs_enough_samples(ask):
     assert ask(("n", windows(5, 6)))[0][0, 0] == BAD_ARGUMENT
 
 
+def test_a_stuck_sensor_makes_no_new_normal(ask):
+    healthy = windows(5, 1)
+    before, round_, after = ask(("p", healthy), ("n", np.ones((15, WINDOW, 2))), ("p", healthy))
+    assert round_[:10, 0].tolist() == [PENDING] * 9 + [REJECTED] and np.array_equal(after, before)
+
+
 def test_a_marked_fault_lowers_the_threshold(ask, trained):
     x = np.concatenate([windows(20, 7, level=level) for level in np.linspace(0.1, 0.13, 8)])
     scores = trained.anomalies(x)

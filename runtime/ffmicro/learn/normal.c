@@ -53,9 +53,15 @@ ffm_status ffm_learn_normal(const ffm_normal *normal, ffm_model *model, const vo
     const int32_t seen = ++tally->seen;
     const float *features = floats_at(model, normal->features);
     float *means = floats_at(model, normal->round), *squares = means + size + 1;
+    int varied = 0;
     for (int32_t i = 0; i < size && seen <= fitted; i++) {
         accumulate(features[i], seen, means + i, squares + i);
+        varied |= squares[i] > 0.0f;
         if (seen == fitted) squares[i] = normal->distance->weights[i] / at_least(squares[i] / (float)(seen - 1), 1.0f);
+    }
+    if (seen == fitted && !varied) { /* the sensor is stuck */
+        tally->seen = 0;
+        return FFM_REJECTED;
     }
     if (seen <= fitted) return FFM_PENDING;
     const float distance = at_least(distance_to(normal->distance, features, means, squares), 1e-12f);
