@@ -27,6 +27,7 @@ from fftrain.transfer.start import Pretrained, Start
 
 SIDES = (SIDE, 128, 96, 64)
 MOST_VALUES = 4096  # in a sample whose values are its features
+RECORDING = "If it is a recording, save it as CSV, or cut it into an array of [windows, time, channels]."
 
 log = logging.getLogger("ffedge")
 
@@ -70,6 +71,11 @@ def train_on_normal(
     sample = dataset.preprocessing
     if (values := math.prod(sample.shape) if sample.kind in ("table", "array") else sample.shape[2]) > MOST_VALUES:
         raise DataError(f"A sample has {values:,} values, and anomaly detection takes {MOST_VALUES:,}. Give fewer.")
+    if sample.kind == "table" and not sample.columns:
+        if values == 1:
+            raise DataError(f"The array is one column, and each value would be judged alone. {RECORDING}")
+        remarks = (*dataset.account.remarks, f"Each row is judged alone. {RECORDING}")
+        dataset = replace(dataset, account=replace(dataset.account, remarks=remarks))
     task = replace(dataset.task, events=default_settings(sample, (), lasting=True))
     given = validation.samples(sample, task) if validation else dataset.validation
     dataset, backbone = replace(dataset, task=task, validation=given), backbone and replace(backbone, task=task)

@@ -133,6 +133,8 @@ def test_marked_faults_move_the_threshold_but_not_into_the_normal_samples(logged
 def test_a_few_or_stuck_samples_make_no_new_normal(logged, tmp_path):
     model = ffruntime.load(logged, state=tmp_path)
     assert "10 normal samples or more" in model.finetune(pieces(model, room(1, 3))[:4]).reason
+    short = write_log(tmp_path / "short.csv", room(1, 3)[:50], NAMES, 600)
+    assert "that of 4." in CliRunner().invoke(ffrun, ["finetune", str(logged), str(short), "--dry-run"]).output
     assert "stuck" in model.finetune(np.ones((30, 12, 3))).reason
     assert model.generation == 0
     with pytest.raises(OptionError, match="as a whole"):
@@ -173,6 +175,28 @@ def test_a_stain_is_found_and_placed(tmp_path):
 def test_what_cannot_work_is_refused(count, options, words):
     with pytest.raises((DataError, OptionError), match=words):
         fftrain.fit(np.random.default_rng(0).normal(size=(count, 3)), task="anomaly", **options)
+
+
+def test_an_array_that_may_be_a_recording_is_not_silently_a_table(caplog):
+    with pytest.raises(DataError, match="save it as CSV"):
+        fftrain.fit(hum(1, 0), task="anomaly")
+    with caplog.at_level("INFO", "ffedge"):
+        model = fftrain.fit(room(1, 0), task="anomaly")
+    assert "Each row is judged alone" in caplog.text and model.checkpoint.network.preprocessing.kind == "table"
+
+
+def test_a_logger_that_keeps_skipping_a_row_is_told_of_once(logged, tmp_path):
+    log = write_log(tmp_path / "skips.csv", room(1, 4), NAMES, 600)
+    log.write_text("".join(line for row, line in enumerate(log.read_text().splitlines(True)) if row % 30 != 29))
+    result = CliRunner().invoke(ffrun, ["stream", str(logged), str(log), "--events"])
+    assert result.exit_code == 0 and result.output.count("rows are missing") == 1
+
+
+def test_eval_says_that_it_takes_samples_without_labels_as_normal(logged, tmp_path):
+    result = CliRunner().invoke(
+        ffrun, ["eval", str(logged), str(write_log(tmp_path / "a.csv", room(1, 4), NAMES, 600))]
+    )
+    assert "counts as normal" in result.output
 
 
 def test_the_auc_is_scikit_learns_even_with_ties():

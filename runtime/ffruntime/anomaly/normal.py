@@ -107,6 +107,14 @@ def drift(samples: Samples) -> np.ndarray:
     return np.minimum(np.square(DRIFT * smoothness * between / (1 - between)), MOST_DRIFT)
 
 
+def side_by_side(samples: Samples) -> float:
+    """How many samples they are worth: rows that several windows share count once."""
+    if samples.spans is None:
+        return len(samples)
+    starts, stops = samples.spans[np.argsort(samples.spans[:, 0])].T
+    return float(np.minimum(np.diff(stops, prepend=starts[0]) / (stops - starts), 1).sum())
+
+
 def _folds(samples: Samples, is_sound: bool) -> Iterator[tuple[np.ndarray, np.ndarray, Optional[np.ndarray]]]:
     """The samples to hold out, those to learn from meanwhile, and everyone's group.
 

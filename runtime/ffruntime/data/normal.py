@@ -27,7 +27,7 @@ def says_fault(name: str) -> bool:
     return bool(_FAULT.fullmatch(name_key(name)))
 
 
-def normal_task(labels: Sequence[str], normal: Optional[str]) -> Task:
+def normal_task(labels: Sequence[str], normal: Optional[str], in_column: bool = False) -> Task:
     """`labels` are those that the data has, if any, and `normal` is the one that the user named."""
     if normal is not None and labels:
         found = [label for label in labels if _key(label) == _key(normal)]
@@ -36,9 +36,11 @@ def normal_task(labels: Sequence[str], normal: Optional[str]) -> Task:
         labels = found[:1]
     if len(labels) > 1:
         example = next(filter(says_normal, labels), labels[0])
+        grouped = f" If they are folders that are all normal, pass --group {shlex.quote(labels[0])}."
+        grouped *= not in_column and not any(map(says_normal, labels))
         raise DataError(
-            f"The data has the classes {quoted(labels)}. Say which is normal, as in --normal {shlex.quote(example)}. "
-            f"If they are folders that are all normal, pass --group {shlex.quote(labels[0])}."
+            f"The data has the classes {quoted(labels)}. Say which is normal, as in --normal {shlex.quote(example)}."
+            + grouped
         )
     own = labels[0] if labels else normal or DEFAULT
     return Task(labels=(DEFAULT if _NO_FAULT.fullmatch(name_key(own)) else own,))

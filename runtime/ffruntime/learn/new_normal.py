@@ -6,7 +6,15 @@ from typing import Optional
 
 import numpy as np
 
-from ffruntime.anomaly.normal import FEATURES, FEWEST_SAMPLES, HELD_OUT, lowest_threshold, scores_of, with_normal
+from ffruntime.anomaly.normal import (
+    FEATURES,
+    FEWEST_SAMPLES,
+    HELD_OUT,
+    lowest_threshold,
+    scores_of,
+    side_by_side,
+    with_normal,
+)
 from ffruntime.bundle.files import Bundle, layer_stem
 from ffruntime.bundle.state import State
 from ffruntime.bundle.store import Update, commit
@@ -78,6 +86,11 @@ def _features(bundle: Bundle, engine: str, samples: Samples) -> np.ndarray:
 def _objection(normal: Samples, force: bool) -> str:
     if len(normal) < FEWEST_SAMPLES:
         return f"A new normal takes {FEWEST_SAMPLES} normal samples or more, and these are {len(normal)}."
+    if not force and (worth := side_by_side(normal)) < FEWEST_SAMPLES:
+        return (
+            f"A new normal takes the length of {FEWEST_SAMPLES} windows or more, and this is that of {int(worth)}. "
+            "Record for longer. --force learns it even so."
+        )
     some = np.asarray(normal.x[:: len(normal) // FEWEST_SAMPLES])
     if not force and (some == some[0]).all():
         return "The normal samples are all the same, as from a sensor that is stuck. --force learns them even so."

@@ -67,6 +67,11 @@ def test_a_column_of_labels_is_found_and_is_no_input(tmp_path, column, cells, op
     assert labels_in(log, dataset) == [0] * 189 + [1] * 77
 
 
+def test_a_column_of_labels_is_not_taken_for_folders(tmp_path):
+    with pytest.raises(DataError, match=r"--normal jam\.$"):
+        read(write_log(tmp_path / "log.csv", room(1, 0), NAMES, 600, label=["run"] * 100 + ["jam"] * 44))
+
+
 def test_labels_may_first_appear_in_the_test_file(tmp_path):
     dataset = read(write_log(tmp_path / "log.csv", room(1, 0), NAMES, 600))
     test = write_log(tmp_path / "later.csv", room(1, 1), NAMES, 600, fault=[0] * 100 + [1] * 44)
@@ -95,6 +100,12 @@ def test_an_arrays_long_rows_are_windows_unless_its_columns_differ():
     windows, columns = hum(4.1, 0).reshape(40, 410), np.random.default_rng(0).normal(np.arange(400), 9, (40, 400))
     kinds = [dataset_from(x, None, ReadOptions(task="anomaly")).preprocessing.kind for x in (windows, columns)]
     assert kinds == ["series", "table"]
+
+
+def test_a_model_of_arrays_does_not_ask_for_the_csv_that_it_refuses(tmp_path):
+    dataset = dataset_from(hum(4.1, 0).reshape(40, 410), None, ReadOptions(task="anomaly"))
+    with pytest.raises(DataError, match=r"takes a \.npy or \.npz"):
+        list(read_inputs(write_log(tmp_path / "log.csv", room(1, 0), NAMES, 600), dataset.preprocessing))
 
 
 def test_normal_is_only_for_anomalies():

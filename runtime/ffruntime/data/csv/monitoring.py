@@ -44,7 +44,7 @@ def monitored_dataset(raw: Raw, options: ReadOptions) -> Dataset:
     if table.columns.targets:
         cells = table.counts_in(table.columns.targets[0])
         found = list({name_key(cell): cell for cell in cells if not is_missing(cell)}.values())
-        task = normal_task(sorted(found, key=labels.natural_order), options.normal)
+        task = normal_task(sorted(found, key=labels.natural_order), options.normal, in_column=True)
     else:
         task = labels.find_normal_task(raw.y, raw.names, options.normal)
     window = (options.window or _window_for(table, _y(table, raw, task)[0])) if is_log else 0
