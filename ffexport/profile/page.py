@@ -8,7 +8,7 @@ from ffruntime.base.units import MILLISECONDS, show
 from ffruntime.graph.network import EARLY_EXIT, ONE_PASS
 
 OPTIMISM = (
-    "Errors are those of the float model on the validation data, which also chose the exits and their thresholds. "
+    "Errors are those of the float model on the validation data, which also chose any exits and thresholds. "
     "Expect a little more on new data; ffrun eval measures it."
 )
 ALWAYS_ON = (

@@ -66,4 +66,4 @@ def _time(sample: Preprocessing) -> str:
     if not rate:
         return f"{column}, in an unknown unit" if sample.kind == "series" else column
     seconds = float(f"{1 / rate:.3g}")
-    return f"{column}, at {rate:.4g} Hz" if rate >= 1 else f"{column}, every {seconds:,g} s"
+    return f"{column}, at {float(f'{rate:.4g}'):,g} Hz" if rate >= 1 else f"{column}, every {seconds:,g} s"

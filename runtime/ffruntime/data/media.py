@@ -60,7 +60,8 @@ def decode_files(paths: list[Path], preprocessing: Preprocessing) -> tuple[np.nd
 def check_suits(path: Path, preprocessing: Preprocessing) -> None:
     kind = "sound" if path.suffix.lower() in wav.SUFFIXES else "image"
     if kind != preprocessing.kind:
-        takes = {"image": "images", "sound": "sound files"}.get(preprocessing.kind, "numbers, in a CSV, .npy or .npz")
+        numbers = "numbers, in a CSV, .npy or .npz" if preprocessing.columns else "a .npy or .npz, as in training"
+        takes = {"image": "images", "sound": "sound files"}.get(preprocessing.kind, numbers)
         raise DataError(f"{path} cannot be a sample for this model, which takes {takes}.")
 
 

@@ -137,9 +137,10 @@ class _Window:
     def __init__(self, length: int, columns: int) -> None:
         self.rows: deque[list[float]] = deque(maxlen=length)
         self._clock, self._missed, self._columns = Clock(), 0, columns
+        self._bridged: set[int] = set()
 
     def add(self, row: Row, pace: Optional[Pace]) -> Optional[str]:
-        """What is amiss with the row's time."""
+        """What is amiss with the row's time. Some loggers often skip a row, so each size of short gap is told once."""
         values = [math.nan] * self._columns if row.values is None else row.values.tolist()
         if pace and self._clock.is_noise(row.time, values):
             return None
@@ -153,4 +154,8 @@ class _Window:
             self.rows.append(values)
         elif self.rows:
             self.rows.append([old if math.isnan(new) else new for new, old in zip(values, self.rows[-1])])
+        if jump and jump.rows:
+            if jump.rows in self._bridged:
+                return None
+            self._bridged.add(jump.rows)
         return jump.reason if jump else None

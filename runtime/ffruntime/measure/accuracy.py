@@ -1,5 +1,6 @@
 """How well, and at what cost, a bundle predicts labelled samples."""
 
+import logging
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Optional
@@ -12,6 +13,8 @@ from ffruntime.errors import DataError
 from ffruntime.graph.metrics import confusion_of, error_of
 from ffruntime.graph.task import last_values
 from ffruntime.model import Model
+
+log = logging.getLogger("ffedge")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ def persistence_error(samples: Samples) -> float:
 
 def evaluate(model: Model, samples: Samples) -> Evaluation:
     if samples.y is None and model.task.detects_anomalies:  # as in training, they are normal
+        log.warning("The data has no labels, so all of it counts as normal. Put faults in a folder called faults.")
         samples = replace(samples, y=np.zeros(len(samples), int))
     if samples.y is None:
         raise DataError("The data has no labels to compare with. Give labelled data, or use `ffrun predict`.")
