@@ -39,7 +39,7 @@ def tuned_for_room(network: Network, rule: Rule, room: Room, validation: Samples
     if room.classes.brief.any():
         error = error_of(answer_in_mode(network, ONE_PASS, noisy), y)
         log.info(f"With made-up noise and echo, the validation error is {error:.1f}%.")
-    if not events.lasting:
+    if not events.lasting and not room.classes.background[y].all():  # with no sound to find, the strictest would win
         events = _tuned_events(
             events, rule.task.labels, room, validation, lambda x: answer_in_mode(network, ONE_PASS, outputs_of(rule, x))
         )
