@@ -18,7 +18,8 @@ def test_training_says_what_it_understood_of_recordings(tmp_path, caplog):
             path.write_text("time_ms,index,ax\n" + "".join(f"{20 * t},{t},{random.normal():.3f}\n" for t in range(16)))
     with caplog.at_level(logging.INFO, "ffedge"):
         fftrain.fit(tmp_path, model="8", epochs=1)
-    *lines, left_out = next(text for text in caplog.messages if text.startswith("Layout")).split("\n")
+    *lines, left_out, remark = next(text for text in caplog.messages if text.startswith("Layout")).split("\n")
+    assert remark.startswith("No class is background")
     assert left_out.startswith("Left out  the column 'index'") and lines == [
         "Layout    a folder per class",
         "Classes   'tap' 8, 'wave' 12",
