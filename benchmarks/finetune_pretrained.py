@@ -1,6 +1,6 @@
-"""Each level of `ffrun finetune` on a pretrained network: its time, its memory, and the test error in dim, warm light.
+"""Each level of `ffrun finetune` on a pretrained network: its time, its memory, and the test error in another light.
 
-usage: python benchmarks/finetune_pretrained.py DATA CHECKPOINT [--photos 200] [--level stats]
+usage: python benchmarks/finetune_pretrained.py DATA CHECKPOINT [--photos 200] [--light dim] [--level stats]
 
 DATA holds trash, and CHECKPOINT was trained on it. A level that is asked for is forced, so that all its work is done.
 """
@@ -21,14 +21,15 @@ from ffruntime.measure.accuracy import evaluate
 from finetune_speed import OURS, peak_megabytes
 from timing import print_markdown
 
-GAINS, NOISE = (0.45, 0.3, 0.2), 5
-RUNS = {"no labels": ["--no-labels"], "default": []} | {level: ["--level", level, "--force"] for level in LEVELS}
+LIGHTS = {"noisy": ((0.45, 0.3, 0.2), 5), "dim": ((0.25,) * 3, 0.5), "cast": ((1.1, 0.7, 0.3), 0.5)}  # gains, noise
+RUNS = {"no labels": ["--no-labels"], "no labels, layer 1": ["--no-labels", "--layers", "1"], "default": []}
+RUNS |= {level: ["--level", level, "--force"] for level in LEVELS}
 
 
-def dimmed(samples: Samples, count: int) -> Samples:
-    random = np.random.default_rng(0)
+def dimmed(samples: Samples, count: int, light: str) -> Samples:
+    random, (gains, noise) = np.random.default_rng(0), LIGHTS[light]
     some = samples.take(np.sort(random.permutation(len(samples))[:count]))
-    x = [(photo * GAINS + random.normal(0, NOISE, photo.shape)).clip(0, 255).astype(np.uint8) for photo in some.x[:]]
+    x = [(photo * gains + random.normal(0, noise, photo.shape)).clip(0, 255).astype(np.uint8) for photo in some.x[:]]
     return replace(some, x=np.stack(x))
 
 
@@ -36,15 +37,16 @@ def dimmed(samples: Samples, count: int) -> Samples:
 @click.argument("data", type=Path)
 @click.argument("checkpoint", type=Path)
 @click.option("--photos", default=200, help="To learn from.")
+@click.option("--light", type=click.Choice(list(LIGHTS)), default="noisy")
 @click.option("--level", type=click.Choice(list(RUNS)), multiple=True, default=list(RUNS))
-def main(data: Path, checkpoint: Path, photos: int, level: tuple[str, ...]) -> None:
+def main(data: Path, checkpoint: Path, photos: int, light: str, level: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bundle, adapt = ffexport.export(checkpoint, "rpi", Path(scratch, "bundle")).folder, Path(scratch, "adapt.npz")
         model = ffruntime.load(bundle)
         train, test = (
             load_samples(data / "trash", model.preprocessing, model.task, each) for each in ("train", "test")
         )
-        train, test = dimmed(train, photos), dimmed(test, len(test))
+        train, test = dimmed(train, photos, light), dimmed(test, len(test), light)
         np.savez(adapt, x=train.x, y=train.y)
 
         def figures(state: Path | None) -> list[str]:

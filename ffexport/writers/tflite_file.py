@@ -54,9 +54,10 @@ class TFLiteFile:
         return index
 
     def pixels(self, shape: Sequence[int], like: str) -> int:
-        """A uint8 input. Its zero point never changes, so it needs no slot."""
+        """A uint8 input."""
         index = self._add(shape, "uint8")
-        self._quantize(index, f"{like}.scale", "plain", encode(self._arrays[f"{like}.zero_point"], "int64") + 128)
+        self._quantize(index, f"{like}.scale", "plain", encode(self._arrays[f"{like}.zero_point"], "pixel"))
+        self._marks.append((f"{like}.zero_point", "pixel", index, "zero_point"))
         return index
 
     def literal(self, values: Any) -> int:

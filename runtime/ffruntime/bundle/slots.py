@@ -8,7 +8,7 @@ import numpy as np
 
 from ffruntime.graph.tensors import Arrays
 
-Encoding = Literal["plain", "int64", "transposed", "paired", "depthwise", "onnx"]
+Encoding = Literal["plain", "int64", "pixel", "transposed", "paired", "depthwise", "onnx"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ def encode(array: np.ndarray, encoding: Encoding) -> np.ndarray:
     """An array as a file holds it. ONNX takes kernels as [out, in, height, width], and int8 plus 128 as uint8."""
     if encoding == "int64":
         return array.astype(np.int64)
+    if encoding == "pixel":  # the zero point of a uint8 input
+        return array.astype(np.int64) + 128
     if encoding == "transposed":
         return array.T
     if encoding == "paired":

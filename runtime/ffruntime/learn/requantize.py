@@ -20,11 +20,11 @@ def with_layer(network: Network, layer: Layer, parameters: Arrays, seen: Ranges)
     """The network with a layer's float parameters put back, and with ranges that cover the values `seen`."""
     if network.precision == "float":
         return replace(network, parameters=parameters)
-    ranges = {name: _covering(old, seen[name]) for name, old in _ranges(network, layer).items()}
+    ranges = {name: _covering(old, seen[name]) for name, old in ranges_of(network, layer).items()}
     changed = quantize(replace(network, parameters=parameters), ranges, [layer])
     for later in network.layers:  # an integer bias is in units of its input's scale
         if changed.quantization.get(later.input) != network.quantization.get(later.input):
-            changed = quantize(dequantize(changed, [later]), _ranges(changed, later), [later])
+            changed = quantize(dequantize(changed, [later]), ranges_of(changed, later), [later])
     return changed
 
 
@@ -32,7 +32,7 @@ def rounded(network: Network, layer: Layer, parameters: Arrays) -> Tensors:
     """A layer's float parameters, with the values that int8 can hold."""
     if network.precision == "float":
         return dict(parameters)
-    return in_float(quantize(replace(network, parameters=parameters), _ranges(network, layer), [layer]), layer)
+    return in_float(quantize(replace(network, parameters=parameters), ranges_of(network, layer), [layer]), layer)
 
 
 def blend(start: Network, end: Network, share: float) -> Network:
@@ -51,7 +51,7 @@ def blend(start: Network, end: Network, share: float) -> Network:
         names = [op.key(role) for op in moved for role in ("weight", "bias")]
         between = {name: old[name] + np.float32(share) * (new[name] - old[name]) for name in names}
         if body_moved:
-            ranges = _ranges(start, layer), _ranges(end, layer)
+            ranges = ranges_of(start, layer), ranges_of(end, layer)
             both = {name: (min(r[name][0] for r in ranges), max(r[name][1] for r in ranges)) for name in ranges[0]}
             result = with_layer(result, layer, in_float(result, layer) | between, both)
         else:
@@ -59,7 +59,7 @@ def blend(start: Network, end: Network, share: float) -> Network:
     return result
 
 
-def _ranges(network: Network, layer: Layer) -> Ranges:
+def ranges_of(network: Network, layer: Layer) -> Ranges:
     return {name: network.quantization[name].range for name in int8_tensors([layer]) if name in network.quantization}
 
 

@@ -11,12 +11,13 @@ from ffruntime.graph.taught import teaching_tensors
 from ffruntime.learn.activations import ActivationCache
 from ffruntime.learn.checks import guards
 from ffruntime.learn.checks.class_fit import ClassFit
-from ffruntime.learn.checks.domain_shift import LIKELY, SURE, DomainShift, has_adapted
+from ffruntime.learn.checks.domain_shift import LIKELY, SURE, DomainShift, falls_short, has_adapted
 from ffruntime.learn.checks.evaluation import Evaluation, mix_of
 from ffruntime.learn.checks.novelty import Novelty
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.familiar import familiar_with
 from ffruntime.learn.levels.cross_validation import CrossValidation, Recipe
+from ffruntime.learn.levels.light import can_match_light, match_light
 from ffruntime.learn.levels.stats import Evidence, match_statistics, record_statistics
 from ffruntime.learn.memory import LAYERS, READOUT, STATS
 from ffruntime.learn.options import Options, Scope
@@ -118,14 +119,26 @@ class Search:
         shift, before = self.shift, self.shift.before
         if STATS not in self.scope or not (shift.changed or self.options.force):
             return [before]
+        starts = [before, self.as_exported] if self._may_start_again else [before]
+        return [evaluation for start in starts for evaluation in self._matched_from(start)]
+
+    def _matched_from(self, start: Evaluation) -> list[Evaluation]:
+        """The least change first. Matching every layer on a few samples adds noise, so it is spared if that will do."""
         cache, evidence = ActivationCache.begin(self.context, self.judged.x, self.judged.y), self._evidence()
+        network, numbers, levels, least = start.network, self.scope[STATS], (*start.levels, STATS), []
+        if 1 in numbers and can_match_light(self.context.bundle):
+            lit = self._evaluate(match_light(network, cache, evidence), levels)
+            least = [lit] if network.task.classifies and self._is_nearer(lit, start) else []
+            if least and not falls_short(lit, self._fit(lit), LIKELY, slice(None)):
+                return least
+            network = network if self.shift.seen else lit.network  # or these samples would have their say twice
         # Matching covariances is nearly always the better way, but it amplifies noise where a signal is gone for good.
-        ways = [evidence, replace(evidence, balance=0)] if evidence.balance and not shift.seen else [evidence]
-        return [
-            self._evaluate(match_statistics(start.network, cache, self.scope[STATS], way), (*start.levels, STATS))
-            for start in ([before, self.as_exported] if self._may_start_again else [before])
-            for way in ways
-        ]
+        ways = [evidence, replace(evidence, balance=0)] if evidence.balance and not self.shift.seen else [evidence]
+        return least + [self._evaluate(match_statistics(network, cache, numbers, way), levels) for way in ways]
+
+    def _is_nearer(self, after: Evaluation, before: Evaluation) -> bool:
+        """To the classes, and not by taking all samples for a few of them."""
+        return guards.is_spread(after) and self._fit(after).likeness.mean() > self._fit(before).likeness.mean()
 
     def _likeliest(self, evaluations: list[Evaluation]) -> Evaluation:
         """The best, as far as can be told without labels: its samples fit their classes, and it is sure of them."""

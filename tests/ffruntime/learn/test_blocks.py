@@ -17,7 +17,7 @@ from ffruntime.learn.activations import ActivationCache
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.descent import LayerTrainer, readouts_of
 from ffruntime.learn.levels.losses import Targets
-from ffruntime.learn.levels.stats import Evidence, match_statistics
+from ffruntime.learn.levels.stats import Evidence, match_statistics, seen_ranges
 from ffruntime.learn.requantize import with_layer
 
 
@@ -78,6 +78,19 @@ def test_a_step_moves_every_convolution_before_the_loss_and_lowers_it():
     moved = {name for name, array in network.parameters.items() if not np.array_equal(array, trainer.parameters[name])}
     assert moved == {op.key(role) for op in layer.learners for role in ("weight", "bias")}
     assert loss() < 0.95 * before
+
+
+def test_one_wild_channel_does_not_set_the_range(tmp_path):
+    exact, ranges, x = float_blocks(0, kinds=["stem", "basic"])
+    network, op = quantize(exact, ranges), exact.first_convolution
+    cache, weight = cache_of(loaded(network, tmp_path), x), op.array(exact.parameters, "weight")
+
+    def widening(gains):
+        parameters = {**exact.parameters, op.key("weight"): weight * np.float32(gains)[:, None, None, None]}
+        return np.ptp(seen_ranges(network, cache, parameters)[op.output]) / np.ptp(ranges[op.output])
+
+    assert widening([100] * len(weight)) > 50
+    assert widening([100] + [1] * (len(weight) - 1)) < 2.1
 
 
 def test_a_new_range_reaches_the_layers_that_read_it():

@@ -24,6 +24,9 @@ from ffruntime.graph.quantize import dequantize
 from ffruntime.graph.reference import execute
 from ffruntime.graph.stored import stored_arrays
 from ffruntime.learn.activations import ActivationCache
+from ffruntime.learn.checks.class_fit import ClassFit
+from ffruntime.learn.checks.evaluation import Evaluation
+from ffruntime.learn.checks.guards import against_unlabelled
 from ffruntime.learn.checks.novelty import Novelty
 from ffruntime.learn.context import LearningContext
 from ffruntime.learn.levels.descent import LayerTrainer
@@ -64,6 +67,33 @@ def test_statistics_undo_a_change_of_sensor_without_labels(rule, own_bundle, dig
     assert (update.kept, update.generation, update.levels) == (True, 1, ("stats",))
     for mode in model.bundle.manifest.modes:
         assert error(ffruntime.load(model.state.export, mode), dimmed(x), y) < clean + 4
+
+
+@pytest.mark.parametrize("engine", ["litert", "onnxruntime"])
+def test_a_change_of_light_is_undone_in_the_first_layer_and_in_its_padding(engine, own_bundle, digits, taught):
+    model, x = ffruntime.load(own_bundle(), engine=engine), digits.test.x
+    usual, padding = model.predict_batch(x), model.bundle.network.quantization[INPUT].zero_point + 128
+    update = model.finetune(taught[0] // 4)
+    assert (update.levels, update.layers) == (("stats",), (1,))
+    assert model.bundle.network.quantization[INPUT].zero_point + 128 == pytest.approx(padding / 4, abs=2)
+    assert error(model, x // 4, [result.index for result in usual]) < 2
+
+
+def test_an_update_that_is_surer_but_less_like_the_classes_is_declined(model):
+    network, groups = model.bundle.network, np.arange(100)
+
+    def judged(sureness, likeness, classes=10):
+        logits = sureness * np.eye(10, dtype=np.float32)[groups % classes]
+        outputs = dict.fromkeys(network.modes["one-pass"].exits[-1].terms, logits)
+        return Evaluation(network, outputs, None, groups), ClassFit(np.full(100, likeness), np.ones(100), 1.0)
+
+    def objects(before, after):
+        return bool(against_unlabelled(before[0], after[0], before[1], after[1]))
+
+    assert not objects(judged(1, 0.3), judged(2, 0.4))
+    assert objects(judged(1, 0.3), judged(2, 0.2))
+    assert objects(judged(1, 0.3), judged(2, 0.4, classes=2))
+    assert not objects(judged(1, 0.3, classes=2), judged(2, 0.2))  # a model that is lost may fit its few classes well
 
 
 def test_statistics_undo_a_mixing_of_colours(stripes, tmp_path):

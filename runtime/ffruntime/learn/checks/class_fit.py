@@ -1,4 +1,4 @@
-"""How much samples look like the classes that a network puts them in. It needs no labels, and is not confidence.
+"""How much samples look like the classes that a network puts them in. It needs no labels, nor only confidence.
 
 A readout can be sure of anything. But each class also has a mean in a late convolution's channels, from training.
 """
@@ -24,6 +24,7 @@ class ClassFit(NamedTuple):
 
     likeness: np.ndarray  # the cosine with its class's mean
     strength: np.ndarray  # how far it goes towards that mean. In training, they average 1.
+    sureness: float  # of them all, from guessing at 0 to the usual confidence at 1
 
     @classmethod
     def of(cls, evaluation: Evaluation, cache: ActivationCache) -> "ClassFit":
@@ -36,11 +37,13 @@ class ClassFit(NamedTuple):
         mean, variance, by_class = (op.array(network.statistics, role) for role in ("mean", "variance", "by_class"))
         own, centres = (pooled - mean) / np.sqrt(variance + 1e-9), by_class[evaluation.answers.argmax(axis=1), 0]
         products, squares = (own * centres).sum(axis=1), np.square(centres).sum(axis=1) + 1e-12
-        return cls(products / np.sqrt(squares * np.square(own).sum(axis=1) + 1e-12), products / squares.mean())
+        likeness, chance = products / np.sqrt(squares * np.square(own).sum(axis=1) + 1e-12), 1 / network.task.outputs
+        sure, usual = (max((each.confidence or 0.0) - chance, 1e-6) for each in (evaluation, network.modes[ONE_PASS]))
+        return cls(likeness, products / squares.mean(), sure / usual)
 
     @property
     def is_clear(self) -> bool:
-        return bool(self.strength.mean() >= LEAST_STRENGTH)
+        return bool(min(float(self.strength.mean()), self.sureness) >= LEAST_STRENGTH)
 
 
 def most_telling(network: Network, ops: Sequence[Operation]) -> Conv:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Union
 
 import numpy as np
 
@@ -78,6 +79,11 @@ def _hesitates(before: Evaluation, fit: Callable[[Evaluation], ClassFit]) -> boo
     """
     if before.y is None or not before.network.task.classifies or before.wrong.all():
         return False
-    right, usual = ~before.wrong, before.network.modes[ONE_PASS].confidence or 0.0
-    shortfalls = 1 - fit(before).strength, usual - NEARLY_AS_SURE - before.answers.max(axis=1)
-    return any(lower_bound(shortfall[right], before.groups[right], SURE) > 0 for shortfall in shortfalls)
+    return falls_short(before, fit(before), SURE, ~before.wrong)
+
+
+def falls_short(evaluation: Evaluation, fit: ClassFit, z_score: float, rows: Union[np.ndarray, slice]) -> bool:
+    """Whether these answers fit their classes less, or are less sure, than usual."""
+    usual = evaluation.network.modes[ONE_PASS].confidence or 0.0
+    shortfalls = 1 - fit.strength, usual - NEARLY_AS_SURE - evaluation.answers.max(axis=1)
+    return any(lower_bound(shortfall[rows], evaluation.groups[rows], z_score) > 0 for shortfall in shortfalls)

@@ -77,14 +77,17 @@ def against_statistics(shift: DomainShift, asked: bool) -> Optional[str]:
 
 
 def against_unlabelled(before: Evaluation, after: Evaluation, was: ClassFit, now: ClassFit) -> Optional[str]:
-    """A fault can make the model sure, or make all samples look like one class. So only a fall in both counts."""
+    """A fault can make the model sure, or make all samples look like one class. So a fall in one of those is no harm,
+    but for a model that did see every class: its samples must stay as like them, however sure it becomes.
+    """
     if not now.is_clear:
         return (
             "Even after adapting, the samples would not look like the model's classes. Check the sensor, and that the "
             "data is meant for this model. If few classes are present, give a mix; if the change is great, give labels."
         )
     rises = now.likeness - was.likeness, after.answers.max(axis=1) - before.answers.max(axis=1)
-    if all(lower_bound(rise, before.groups, 0) <= 0 for rise in rises):
+    loses_classes = is_spread(before) and (not is_spread(after) or lower_bound(-rises[0], before.groups, SURE) > 0)
+    if loses_classes or all(lower_bound(rise, before.groups, 0) <= 0 for rise in rises):
         return "Adapting would not bring the samples nearer to the classes. If few classes are present, give a mix."
     return None
 
@@ -92,7 +95,7 @@ def against_unlabelled(before: Evaluation, after: Evaluation, was: ClassFit, now
 def against_labels(unlearned: Evaluation, fit: ClassFit) -> Optional[str]:
     """Before any label is learned. Labels are at fault if they contradict the model, or miss classes that it sees."""
     lead = _lead_over_chance(unlearned)
-    if lead < -SURE or (lead < SURE and fit.is_clear and _is_spread(unlearned)):
+    if lead < -SURE or (lead < SURE and fit.is_clear and is_spread(unlearned)):
         return "The labels disagree with what the model sees. Check the labels; --force gives them a new meaning."
     return None
 
@@ -109,7 +112,7 @@ def against_labelled(after: Evaluation, before: Evaluation, export: Network) -> 
 def against_knowing(shift: DomainShift, fit: ClassFit, export: Network) -> bool:
     """Whether samples that teach the model nothing should stay unknown: it does not see its classes in them."""
     before = shift.before
-    sees_classes = fit.is_clear and _is_spread(before) if before.y is None else _has_learned_enough(before, export)
+    sees_classes = fit.is_clear and is_spread(before) if before.y is None else _has_learned_enough(before, export)
     return shift.novelty.variety < LEAST_VARIETY or not sees_classes
 
 
@@ -135,7 +138,7 @@ def covers_classes(network: Network, y: np.ndarray) -> bool:
     return bool(network.statistics["class.share"][mix_of(network, y) > 0].sum() >= LEAST_COVERAGE)
 
 
-def _is_spread(evaluation: Evaluation) -> bool:
+def is_spread(evaluation: Evaluation) -> bool:
     """Whether the answers give every class its due, which those of a model that is lost do not."""
     return bool(
         np.minimum(evaluation.predicted_mix, evaluation.network.statistics["class.share"]).sum() >= LEAST_COVERAGE

@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffruntime.graph.calibrate import Covariance, Moments, normalised, widened
+from ffruntime.graph.calibrate import Covariance, Moments, normalised
 from ffruntime.graph.network import INPUT, Network
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.quantize import Ranges, int8_tensors
 from ffruntime.graph.tape import forward
-from ffruntime.graph.tensors import Arrays, Tensors
+from ffruntime.graph.tensors import UNBOUNDED, Arrays, Tensors
 from ffruntime.learn.activations import ALL_ROLES, NEUTRAL, ActivationCache
 from ffruntime.learn.memory import STATS
-from ffruntime.learn.requantize import in_float, rounded, with_layer
+from ffruntime.learn.requantize import in_float, ranges_of, rounded, with_layer
 from ffruntime.learn.samples import worth
 
 LARGEST_GAIN = 30.0
+OUTLYING, MOST_CHANNELS = 2.0, 0.9  # a range widens to at most this many times what that share of channels reach
 RECOLOURING = 0.7  # how far a hidden layer's input is taken towards the covariance of training
 NOISE_SHARE = 0.5  # how much of the raw input's extra floor of variance counts as noise, which is not worth amplifying
 RIDGES = 1e-3, 5e-2  # for the first layer and the others, in units of the mean variance
@@ -34,10 +35,10 @@ class Evidence:
 
 def match_statistics(network: Network, cache: ActivationCache, numbers: Collection[int], evidence: Evidence) -> Network:
     """Convolution by convolution, so that each is measured behind those that are already put right."""
-    for number, layer in enumerate(network.layers, 1):
-        if number >= min(numbers) and cache.context.fits(STATS, number):
+    for number, layer in enumerate(network.layers[: max(numbers)], 1):
+        if number in numbers and cache.context.fits(STATS, number):
             parameters = in_float(network, layer)
-            for op in layer.convolutions if number in numbers else ():
+            for op in layer.convolutions:
                 if op.key("covariance") in network.statistics and evidence.balance:
                     recoloured, suited = _match_covariance(network, cache, parameters, op, evidence)
                     parameters |= recoloured
@@ -64,10 +65,21 @@ def record_statistics(network: Network, cache: ActivationCache, first: int, evid
 
 
 def seen_ranges(network: Network, cache: ActivationCache, parameters: Arrays, most: int = 1000) -> Ranges:
-    ranges = dict.fromkeys(int8_tensors([cache.layer]), (0.0, 0.0))
-    ops = network.graph(ranges, "given", [cache.layer.input]).ops
+    """A channel that was silent in training can reach any size. It saturates, lest all the others round to zero."""
+    reaches = {name: np.zeros((2, 1)) for name in int8_tensors([cache.layer])}  # of each channel, below zero and above
+    ops, held = network.graph(reaches, "given", [cache.layer.input]).ops, ranges_of(network, cache.layer)
     for rows in cache.batches(most):
-        ranges = widened(ranges, forward(ops, parameters, cache.feeds(network, rows, ALL_ROLES)))
+        tensors = forward(ops, parameters, cache.feeds(network, rows, ALL_ROLES))
+        for name, reach in reaches.items():
+            values = tensors[name].reshape(-1, tensors[name].shape[-1])
+            reaches[name] = np.maximum(reach, [-values.min(axis=0), values.max(axis=0)])
+    ranges = {}
+    for name, reach in reaches.items():
+        allowed = np.maximum(
+            np.abs(held.get(name, UNBOUNDED)), OUTLYING * np.quantile(reach.max(axis=0), MOST_CHANNELS, method="lower")
+        )
+        below, above = np.minimum(reach.max(axis=1), allowed).tolist()
+        ranges[name] = -below, above
     return ranges
 
 
@@ -82,7 +94,7 @@ def _inputs(network: Network, cache: ActivationCache, parameters: Arrays, op: Co
     return (forward(ops, parameters, cache.feeds(network, rows, NEUTRAL))[op.inputs[0]] for rows in cache.batches())
 
 
-def _moments(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv) -> tuple[Moments, float]:
+def channel_moments(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv) -> tuple[Moments, float]:
     """Each channel's, and how much a single sample's estimate of them strays, in the units of `_gap`."""
     moments, each = Moments(), []
     for values in unrectified(network, cache, parameters, op):
@@ -97,7 +109,7 @@ def _moments(network: Network, cache: ActivationCache, parameters: Arrays, op: C
 def _gap(seen: Moments, mean: np.ndarray, variance: np.ndarray) -> float:
     """Summed over channels: the squared difference of the means, in deviations, and that of the deviations' logs."""
     offsets = np.square(seen.mean - mean) / (seen.variance + _floor(seen.variance))
-    return float((offsets + np.square(np.log(_gain(variance, seen.variance, 1)))).sum())
+    return float((offsets + np.square(np.log(gain_towards(variance, seen.variance, 1)))).sum())
 
 
 def beyond(noise: float, gap: float) -> float:
@@ -109,7 +121,7 @@ def _floor(variance: np.ndarray) -> float:
     return 1e-4 * float(variance.mean()) + 1e-12
 
 
-def _covariances(
+def input_covariances(
     network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Of a convolution's input: the usual one, that of these samples, that of half their groups; and its mean."""
@@ -133,29 +145,36 @@ def _expected(op: Conv, statistics: Arrays, evidence: Evidence) -> tuple[np.ndar
 
 def _recorded(network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence) -> Tensors:
     known, weight = network.statistics, evidence.weight
-    (mean, variance), (seen, _) = _expected(op, known, evidence), _moments(network, cache, parameters, op)
+    (mean, variance), (seen, _) = _expected(op, known, evidence), channel_moments(network, cache, parameters, op)
     statistics = {
         op.key("mean"): op.array(known, "mean") + np.float32(weight) * (seen.mean - mean),
-        op.key("variance"): op.array(known, "variance") / _gain(variance, seen.variance, weight) ** 2,
+        op.key("variance"): op.array(known, "variance") / gain_towards(variance, seen.variance, weight) ** 2,
     }
     if op.key("covariance") in known:
-        usual, now, _, _ = _covariances(network, cache, parameters, op, evidence)
+        usual, now, _, _ = input_covariances(network, cache, parameters, op, evidence)
         statistics[op.key("covariance")] = (usual + weight * evidence.balance * (now - usual)).astype(np.float32)
     return statistics
 
 
-def _gain(wanted: np.ndarray, seen: np.ndarray, weight: float) -> np.ndarray:
+def gain_towards(wanted: np.ndarray, seen: np.ndarray, weight: float) -> np.ndarray:
     floor = _floor(wanted)
     return np.sqrt((wanted + floor) / (seen + floor)).clip(1 / LARGEST_GAIN, LARGEST_GAIN) ** np.float32(weight)
+
+
+def channel_correction(
+    network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence
+) -> tuple[Moments, np.ndarray, np.ndarray]:
+    """Each channel's moments, and the gain and the new mean that the evidence asks for."""
+    mean, variance = _expected(op, network.statistics, evidence)
+    seen, noise = channel_moments(network, cache, parameters, op)
+    share = evidence.weight * beyond(noise / max(worth(evidence.groups) - 1, 1), _gap(seen, mean, variance))
+    return seen, gain_towards(variance, seen.variance, share), seen.mean + np.float32(share) * (mean - seen.mean)
 
 
 def _match_channels(
     network: Network, cache: ActivationCache, parameters: Arrays, op: Conv, evidence: Evidence
 ) -> Tensors:
-    mean, variance = _expected(op, network.statistics, evidence)
-    seen, noise = _moments(network, cache, parameters, op)
-    share = evidence.weight * beyond(noise / max(worth(evidence.groups) - 1, 1), _gap(seen, mean, variance))
-    gain, centre = _gain(variance, seen.variance, share), seen.mean + np.float32(share) * (mean - seen.mean)
+    seen, gain, centre = channel_correction(network, cache, parameters, op, evidence)
     return {
         op.key("weight"): op.array(parameters, "weight") * gain[:, None, None, None],
         op.key("bias"): (op.array(parameters, "bias") - seen.mean) * gain + centre,
@@ -170,7 +189,7 @@ def _match_covariance(
     On the first layer's patches, that is a filter which sharpens blur, smooths noise and corrects colour.
     """
     first = cache.layer.input == INPUT
-    wanted, seen, half, mean = _covariances(network, cache, parameters, op, evidence)
+    wanted, seen, half, mean = input_covariances(network, cache, parameters, op, evidence)
     identity = np.eye(len(seen))
     ridge = RIDGES[not first] * identity
     # Half of the groups stray from them all about as far as they all do from the truth.
