@@ -27,6 +27,8 @@ def table(kind: Any, **fields: Any) -> Any:
 class _AlignedBuffer(schema.BufferT):
     """Engines read weights in place, and their kernels want them on 16-byte boundaries."""
 
+    data: Any
+
     def Pack(self, builder: flatbuffers.Builder) -> int:
         builder.Prep(16, len(self.data))
         return super().Pack(builder)

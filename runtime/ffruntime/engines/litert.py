@@ -12,7 +12,7 @@ from ffruntime.engines import Session
 try:
     from ai_edge_litert.interpreter import Interpreter
 except ModuleNotFoundError:
-    from tflite_runtime.interpreter import Interpreter
+    from tflite_runtime.interpreter import Interpreter  # type: ignore[no-redef, unused-ignore]
 
 _greeted = threading.Lock()
 
