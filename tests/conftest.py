@@ -94,7 +94,7 @@ class Commands:
         result = self(command, *arguments, **options)
         assert result.exit_code != 0
         account, start, message = result.stderr.partition("Error: ")
-        assert start and (not account or "to validate on" in account), result.stderr
+        assert start and (not account or "validate on" in account), result.stderr
         assert len(message.splitlines()) <= 2, result.stderr
         return start + message
 

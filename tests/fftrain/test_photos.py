@@ -201,7 +201,7 @@ def test_the_other_presets_fit_numbers_from_grey_photos(name, tmp_path):
     x, y = weaves(40)
     options = {"model": name, "weights": write_weights(tmp_path, name), "input_size": 48}
     summary = fftrain.fit(x[..., 0], 10.5 + 4 * y, **options).summary
-    assert max(summary.validation_errors["one-pass"], summary.int8.int8_error) < 1
+    assert max(summary.validation_errors["one-pass"], summary.int8.int8_error) < 0.6 * np.std(4 * y)
 
 
 def test_another_lamp_is_tolerated(woven):

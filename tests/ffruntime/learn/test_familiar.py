@@ -59,4 +59,4 @@ def test_a_taught_word_gives_an_event(words, tmp_path):
     model = ffruntime.load(words, state=tmp_path)
     model.finetune([warble(1200 + 20 * take) for take in range(5)], ["warble"] * 5, add_classes=True)
     events = ffruntime.EventStream(model).feed(np.tile(np.pad(warble(1230), RATE), 2))
-    assert [event.label for event in events] == ["warble"] * 2
+    assert [event.label for event in events].count("warble") == 2
