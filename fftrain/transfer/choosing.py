@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ffruntime.graph.class_statistics import LinearMap
 from ffruntime.graph.exits import fit_gain
 from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
 from fftrain.training.defaults import spread
 from fftrain.transfer.features import Features
+from fftrain.transfer.linear import LinearMap
 from fftrain.transfer.views import POSES, View, colour_parts_classes, plain, tinted
 
 SHRINKAGES = (1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)

@@ -12,13 +12,14 @@ from tqdm import tqdm
 
 from ffruntime.data import Dataset, Samples
 from ffruntime.errors import DataError
-from ffruntime.graph.class_statistics import ClassStatistics, LinearMap
+from ffruntime.graph.class_statistics import ClassStatistics
 from ffruntime.graph.gaussians import folds_of
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.tensors import Tensors
 from fftrain.models.frozen import Frozen
 from fftrain.training.run import MOST_VALIDATION
 from fftrain.training.scoring import prepared_batches
+from fftrain.transfer.linear import LinearMap, discriminants, regressions
 from fftrain.transfer.views import View, plain
 
 FOLDS = 5  # of the training samples, beside the validation samples
@@ -102,8 +103,8 @@ class Features:
 
     def _readouts(self, statistics: ClassStatistics, shrinkages: Sequence[float]) -> Iterator[LinearMap]:
         if self.task.classifies:
-            return statistics.discriminants(shrinkages)
-        return statistics.regressions(self.task.outputs, shrinkages)
+            return discriminants(statistics, shrinkages)
+        return regressions(statistics, self.task.outputs, shrinkages)
 
     def _parts(self, name: str, views: Sequence[View]) -> dict[int | None, ClassStatistics]:
         """By fold, and under None those of the rest."""

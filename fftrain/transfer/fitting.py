@@ -8,7 +8,6 @@ import torch
 
 from ffruntime.data import Dataset, Samples
 from ffruntime.errors import OptionError
-from ffruntime.graph.class_statistics import LinearMap
 from ffruntime.graph.detector import detector_depth
 from ffruntime.graph.exits import Plan, answer_in_mode, choose_modes
 from ffruntime.graph.metrics import confusion_of
@@ -32,6 +31,7 @@ from fftrain.transfer import own_classifier, readouts
 from fftrain.transfer.choosing import Choice, choose_readouts, choose_views
 from fftrain.transfer.correction import corrected_biases
 from fftrain.transfer.features import Features, Folds
+from fftrain.transfer.linear import LinearMap
 from fftrain.transfer.start import Foreign, Pretrained
 from fftrain.transfer.views import View, in_any_view, plain
 

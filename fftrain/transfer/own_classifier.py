@@ -4,11 +4,11 @@ import logging
 
 import numpy as np
 
-from ffruntime.graph.class_statistics import LinearMap
 from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
 from ffruntime.graph.network import Network
 from ffruntime.inputs.preprocess import quoted
 from fftrain.checkpoint import Checkpoint
+from fftrain.transfer.linear import LinearMap
 from fftrain.transfer.start import Foreign, Pretrained
 
 log = logging.getLogger("ffedge")

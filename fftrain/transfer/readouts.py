@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ffruntime.data import Samples
-from ffruntime.graph.class_statistics import LinearMap
 from ffruntime.graph.network import Layer, Loss, Network
 from ffruntime.graph.ops import Operation
 from ffruntime.graph.ops.activation import Activation
@@ -18,6 +17,7 @@ from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.tensors import UNBOUNDED
 from fftrain.models.blocks import Standardize
 from fftrain.models.spec import tensor_name
+from fftrain.transfer.linear import LinearMap
 
 MOST_FEATURES = 4096  # of a whole map: their covariance takes 130 MB, and seconds to solve
 WIDEST = 1280  # features that are quick to fit fold by fold

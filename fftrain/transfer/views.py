@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from ffruntime.graph.class_statistics import ClassStatistics
+from fftrain.transfer.linear import discriminants
 
 View = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # of uint8 [samples, height, width, channels]
 
@@ -60,6 +61,6 @@ def in_any_view(x: np.ndarray, views: Sequence[View], random: np.random.Generato
 def colour_parts_classes(x: np.ndarray, y: np.ndarray, accuracy: float) -> bool:
     """Whether the photos' mean colours come near a network's `accuracy`."""
     colours, counts = np.log1p(x[:, ::4, ::4].mean(axis=(1, 2))), np.bincount(y)
-    (readout,) = ClassStatistics.of(colours, y, len(counts)).discriminants([1e-3])
+    (readout,) = discriminants(ClassStatistics.of(colours, y, len(counts)), [1e-3])
     found, chance = np.mean(readout(colours).argmax(axis=1) == y), counts.max() / len(y)
     return bool(found - chance > COLOUR_SHARE * (accuracy - chance))

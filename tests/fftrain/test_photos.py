@@ -28,6 +28,7 @@ from fftrain.models.pretrained.builder import DEVIATION, MEAN
 from fftrain.settings import Request
 from fftrain.training.run import split_off_validation
 from fftrain.transfer.features import Features, Folds
+from fftrain.transfer.linear import discriminants
 from fftrain.transfer.photos import read_for_preset, size_for
 from fftrain.transfer.reading import Source
 from fftrain.transfer.readouts import with_features
@@ -252,7 +253,7 @@ def test_held_out_samples_are_fitted_on_in_the_end_but_the_users_own_are_not(wei
     folds = Folds.of(split if held_out else replace(split, whole=None), validation, crosses=True)
     found = Features(Frozen(network), [name], folds, 0).fitted(name, [plain], 0.1)
     values = execute(network.graph([name]), {INPUT: train.x})[name][:, 0, 0]
-    (wanted,) = ClassStatistics.of(values, train.y, 2).discriminants([0.1])
+    (wanted,) = discriminants(ClassStatistics.of(values, train.y, 2), [0.1])
     np.testing.assert_allclose(found(values), wanted(values), atol=0.01)
     assert len(folds.y) == (40 if held_out else 6)
 
