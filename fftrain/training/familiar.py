@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ffruntime.data import Samples
-from ffruntime.graph.class_features import KEPT_RANK, pooled, readout_features, with_gaussians
+from ffruntime.graph.class_features import kept_rank, pooled, readout_features, with_gaussians
 from ffruntime.graph.class_statistics import ClassStatistics
 from ffruntime.graph.detector import fit_detector, views_of, with_detector
 from ffruntime.graph.gaussians import Gaussians
@@ -34,7 +34,8 @@ def with_class_statistics(checkpoint: Checkpoint, parts: Sequence[Samples]) -> C
     features = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     network = replace(network, parameters={**network.parameters, **fit_detector(network, features, y, groups)})
     for name in readout_features(network).values():
-        rank = KEPT_RANK * (features[name].shape[1] <= WIDEST_COVARIANCE)
+        size = features[name].shape[1]
+        rank = kept_rank(size) * (size <= WIDEST_COVARIANCE)
         gaussians = Gaussians.of(ClassStatistics.of(features[name], y, network.task.outputs), rank)
         network = with_gaussians(network, name, gaussians)
     (graph,) = network.segments(ONE_PASS)

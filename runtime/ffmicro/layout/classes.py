@@ -10,7 +10,7 @@ from ffmicro.layout.schedule import Schedule
 from ffmicro.layout.syntax import WORD
 from ffmicro.layout.translate import Translator
 from ffruntime.graph import taught
-from ffruntime.graph.class_features import KEPT_RANK, gaussians_of, is_energy, pooled, readout_features, with_gaussians
+from ffruntime.graph.class_features import CHIP_RANK, gaussians_of, is_energy, pooled, readout_features, with_gaussians
 from ffruntime.graph.gaussians import Gaussians
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.graph.ops.linear import Linear
@@ -33,7 +33,7 @@ def with_blank_gaussians(network: Network) -> Network:
     random, classes = np.random.default_rng(0), network.task.outputs
     for name in readout_features(network).values():
         size = network.extents[name].shape[-1]
-        rank = min(KEPT_RANK, size)
+        rank = min(CHIP_RANK, size)
         shapes = classes, (classes, size), size, (rank, size), rank + 1
         network = with_gaussians(network, name, Gaussians(*(random.uniform(1, 2, shape) for shape in shapes)))
     return network
@@ -124,6 +124,7 @@ class Teaching:
         name = self.tensors[number]
         gaussians = gaussians_of(self.network, name)
         assert gaussians is not None
+        gaussians = gaussians.up_to(CHIP_RANK)
         stretch, largest = gaussians.variances**-0.5, np.abs(gaussians.directions).max(axis=1, keepdims=True)
         directions = np.rint(127 * gaussians.directions / (largest + 1e-20))
         gains = (stretch[:-1] / stretch[-1] - 1) / np.square(directions).sum(axis=1).clip(1)

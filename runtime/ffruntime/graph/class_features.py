@@ -9,7 +9,12 @@ from ffruntime.graph.gaussians import Gaussians
 from ffruntime.graph.network import Network
 from ffruntime.graph.ops.energy import Energy
 
-KEPT_RANK = 32
+CHIP_RANK = 32
+
+
+def kept_rank(features: int) -> int:
+    """How many directions of their covariance are kept. A chip takes only the first."""
+    return max(features // 8, CHIP_RANK)
 
 
 def readout_features(network: Network) -> dict[int, str]:

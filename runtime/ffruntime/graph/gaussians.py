@@ -1,6 +1,6 @@
 """How far a sample lies from each class, and how far is too far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Optional
 
@@ -52,6 +52,13 @@ class Gaussians:
         variances = np.maximum(np.append(values[:rank], values[min(rank, size - 1) :].mean()), 1e-6)
         parts = statistics.counts, statistics.means, scale, vectors[:, :rank].T, variances
         return cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
+
+    def up_to(self, rank: int) -> "Gaussians":
+        """With no more directions than so many."""
+        if len(self.directions) <= rank:
+            return self
+        rest = np.pad(self.variances, (0, len(self.scale) + 1 - len(self.variances)), "edge")[rank:-1]
+        return replace(self, directions=self.directions[:rank], variances=np.append(self.variances[:rank], rest.mean()))
 
     def whitened(self, features: np.ndarray) -> np.ndarray:
         """In units in which a class has a variance of 1 in every direction. The map is linear."""

@@ -15,7 +15,7 @@ from ffruntime.graph.network import INPUT, ONE_PASS, Graph, Network
 from ffruntime.graph.reference import execute
 from ffruntime.graph.tensors import Arrays
 
-MARGIN = 0.6  # the lead that a taught class needs, since it has so few samples to show for itself
+MARGIN = 0.3  # the lead that a taught class needs, since it has so few samples to show for itself
 SHARPNESS = 2.0  # from a lead to the logarithm of the odds
 PRIOR_SPREAD = 0.5  # counts as one sample's. It is low, so that a class of one sample takes little from the others
 HISSES = 0, 1e-4  # of full scale, in the clips that stand for silence

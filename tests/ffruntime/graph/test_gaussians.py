@@ -63,3 +63,11 @@ def test_new_groups_seldom_exceed_the_threshold_however_few_gave_it(groups, each
         limit = threshold(out_of_fold_by_class(x, y, numbers, 1)[:, 0], numbers)
         rates.append(np.mean(Gaussians.of(ClassStatistics.of(x, y, 1)).distances(draw(2000, 1)[0]) > limit))
     assert least <= np.mean(rates) <= most
+
+
+def test_fewer_directions_are_as_if_fewer_had_been_kept():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 20)) @ random.normal(size=(20, 20))
+    statistics = ClassStatistics.of(x, np.arange(300) % 2, 2)
+    cut, kept = Gaussians.of(statistics, 12).up_to(4), Gaussians.of(statistics, 4)
+    np.testing.assert_allclose(cut.distances(x), kept.distances(x), rtol=1e-4)
