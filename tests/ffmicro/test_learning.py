@@ -95,6 +95,16 @@ def test_stats_counts_scenes_and_not_frames(plain, digits, reader, shuffled):
         assert host.error(dim[400:], y[400:]) < before - 3
 
 
+def test_stats_counts_few_scenes_as_few_although_their_frames_differ(plain, digits, reader):
+    random = np.random.default_rng(0)
+    with plain.build(reader) as host:
+        scenes = 3 * host.defines["STATS_STAGES"]
+        for start in 0, scenes, 2 * scenes:
+            frames = digits[1][start : start + scenes].repeat(40, axis=0)
+            host.init("stats")
+            assert host.learn_stats(np.uint8(random.normal(frames // 4 + 60, 10))) == "REJECTED"
+
+
 @pytest.mark.parametrize("rule", ["energy", "group", "hinton", "mfan"])
 def test_readouts_learn_mirrored_digits_in_one_pass(plain, digits, reader, rule):
     """A mirror makes a 2 of a 5, and only force teaches that."""

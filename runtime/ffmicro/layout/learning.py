@@ -24,7 +24,7 @@ from ffruntime.learn.samples import FEWEST_GROUPS
 
 TEACH = "teach"
 HEADER_BYTES, TALLY_BYTES, CHANNEL_BYTES = 32, 36, 12
-MEASURED_CHANNEL_BYTES, COMPARISON_BYTES = 32, 44  # of scratch, in learn/stats.c
+MEASURED_CHANNEL_BYTES, COMPARISON_BYTES = 52, 44  # of scratch, in learn/stats.c
 LEAST_DECISIVENESS = 0.9  # of that in training: the mean confidence, less the chance that two answers are the same
 UNCHECKED = dict.fromkeys(("judged_stage", "centres", "least_strength", "least_decisiveness", "fewest_scenes"), 0)
 # Matching a covariance changes weights, which must then be in RAM. So only the first, small layers get it.

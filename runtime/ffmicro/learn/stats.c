@@ -7,6 +7,7 @@
 #include "learning.h"
 
 #define FEWEST_PER_STAGE 4
+#define STRETCHES 12 /* into which a stage is cut, to count its scenes */
 #define LARGEST_BIAS 536870912.0f
 #define Z_SCORE 3.0f /* standard errors by which a gain must stand out */
 #define SAME_SCENE 0.06f /* a squared distance, as a share of the variance between samples */
@@ -23,7 +24,8 @@ typedef struct {
     ffm_moments all; /* over every place */
     float sum;       /* over the places of this sample */
     float first;     /* the mean of the stage's first sample */
-    series means;
+    float stretch;   /* the sum of the samples' means in this stretch */
+    series means, stretches;
 } channel;
 
 /* The last stage's scratch: by how much the adapted model beats the export; then a channel each; then how
@@ -113,18 +115,22 @@ static standing standing_of(const observer *stage, const ffm_channel *learned, i
 /* Go only as far as the gap exceeds sampling noise, as the James-Stein estimator does.
  *
  * Frames of one scene hardly differ from the one before. So the steps between samples, against their spread, tell how
- * many scenes there were. If the scenes take turns, it shows in how often the first one returns. */
+ * many scenes there were. If the scenes take turns, it shows in how often the first one returns. Windows of one
+ * recording do differ from the one before, but the means of its stretches do not. Those can count only a few scenes. */
 static void match_channels(const ffm_learning *learning, const observer *stage, float samples, ffm_channel *channels) {
     const ffm_conv_op *op = stage->stage->op;
     const ffm_moments *trained = stage->stage->moments;
     const channel *seen = stage->scratch;
     ffm_tally *tally = stage->tally;
     float spread = 1e-12f, steps = 0.0f, offsets = 1e-12f, logs = 0.0f, whole_logs = 0.0f;
+    float slow_spread = 1e-12f, slow_steps = 0.0f;
     for (int32_t c = 0; c < op->output.channels; c++) {
         const standing now = standing_of(stage, channels, c, learning->largest_gain);
         const float variance = seen[c].all.variance + 1.0f, offset = (now.mean - trained[c].mean) / now.gain;
         spread += seen[c].means.squares / samples / variance;
         steps += seen[c].means.steps / variance;
+        slow_spread += seen[c].stretches.squares / STRETCHES / variance;
+        slow_steps += seen[c].stretches.steps / variance;
         offsets += offset * offset / variance;
         logs += now.wanted_gain / now.gain + now.gain / now.wanted_gain - 2.0f; /* nearly the squared log */
         whole_logs += now.wanted_gain + 1.0f / now.wanted_gain - 2.0f; /* with what the covariance's stage has done */
@@ -132,6 +138,7 @@ static void match_channels(const ffm_learning *learning, const observer *stage, 
     const int is_first = op == learning->stages->op;
     if (is_first) tally->scenes = samples / ffm_clamp((float)tally->returns, 1.0f, samples);
     tally->scenes = ffm_clamp(0.5f * steps / spread, 1.0f, tally->scenes);
+    if (0.5f * slow_steps < learning->fewest_scenes * slow_spread && samples >= STRETCHES) tally->scenes = 1.0f;
     if (tally->scenes < MANY_SCENES || whole_logs < logs) whole_logs = logs;
     if (is_first) tally->contrast = whole_logs / (float)op->output.channels;
     const float noise = 2.0f * spread / tally->scenes; /* the deviations stray about as much as the means */
@@ -148,13 +155,17 @@ static ffm_channel *learned_channels(const ffm_model *model, const ffm_conv_op *
     return (void *)(model->state + op->learned);
 }
 
-static void end_sample(const observer *stage, float count) {
+static void end_sample(const observer *stage, int32_t number, int32_t length) {
     const ffm_conv_op *op = stage->stage->op;
+    const int32_t each = length / STRETCHES, ended = each && number % each == 0 ? number / each : 0;
+    const float count = (float)number;
     channel *seen = stage->scratch;
     float distance = 0.0f, spread = 0.0f;
     for (int32_t c = 0; c < op->output.channels; c++, seen++) {
         const float mean = seen->sum / places_of(op), variance = seen->all.variance + 1.0f;
         append(&seen->means, mean, count);
+        seen->stretch += mean;
+        if (ended && ended <= STRETCHES) append(&seen->stretches, seen->stretch, (float)ended), seen->stretch = 0.0f;
         if (count < 2.0f) seen->first = mean;
         distance += (mean - seen->first) * (mean - seen->first) / variance;
         spread += seen->means.squares / count / variance;
@@ -177,7 +188,7 @@ static ffm_status measure(const ffm_learning *learning, ffm_model *model, const 
     seen->watch = stage->covariance ? (ffm_watch){op, on_input, NULL} : (ffm_watch){op, NULL, on_sums};
     const ffm_status status = ffm_run(learning->program, model, input, &result);
     if (status != FFM_OK) return status;
-    if (stage->moments) end_sample(seen, (float)count);
+    if (stage->moments) end_sample(seen, count, length);
     if (count < length) return FFM_OK;
     ffm_channel *channels = learned_channels(model, op);
     if (stage->covariance) {
