@@ -18,7 +18,7 @@ from fftrain.rules.registry import RULES
 from fftrain.training.augment import Augmentation
 from fftrain.training.hardware import Hardware
 from fftrain.training.optimizer import Optimizer
-from fftrain.training.step import Step, chunks, learn_locally
+from fftrain.training.step import Step, add_heads, chunks, learn_locally
 from timing import interleaved, print_markdown, processor
 
 BATCH, STEPS_PER_EPOCH = 250, 190
@@ -26,14 +26,17 @@ CPU = Hardware(torch.device("cpu"))
 PIXELS, LABELS = torch.randint(0, 256, (BATCH, 32, 32, 3), dtype=torch.uint8), torch.randint(0, 10, (BATCH,))
 
 
-def network(rule: str, model: str) -> Rule:
+def network(name: str, model: str, chunk_with_heads: int | None) -> Rule:
     data = Preprocessing("image", (32, 32, 3), "uint8"), Task(tuple("0123456789"))
-    return RULES[rule](parse_spec(model), *data, RULES[rule].Options()).to(memory_format=torch.channels_last)
+    rule = RULES[name](parse_spec(model), *data, RULES[name].Options())
+    if chunk_with_heads:
+        add_heads(rule, chunk_with_heads)
+    return rule.to(memory_format=torch.channels_last)
 
 
-def our_step(model: str) -> Callable[[], object]:
+def our_step(model: str, heads: bool) -> Callable[[], object]:
     """Augmentation, two-layer chunks and Muon included."""
-    rule, steps = network("energy", model), count()
+    rule, steps = network("energy", model, 2 if heads else None), count()
     step = Step(rule, Optimizer(rule, "muon", 0.03, CPU), Augmentation(True, (2, 2)), 2, CPU)
     return lambda: step(PIXELS, LABELS, next(steps))
 
@@ -66,7 +69,7 @@ def plain_step(model: str) -> Callable[[], object]:
 
 def peak_megabytes(rule_name: str, model: str, chunk: int | None, precision: torch.dtype) -> float:
     """The most that PyTorch's allocator holds during a step, beyond the weights, their gradients and the batch."""
-    rule = network(rule_name, model)
+    rule = network(rule_name, model, chunk)
     x, runs = rule.prepare(PIXELS), chunks(len(rule.bodies), chunk or len(rule.bodies), 0)
     learn_locally(rule, x, LABELS, runs, precision)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
@@ -79,10 +82,10 @@ def main() -> None:
     print(f"{processor()}, {torch.get_num_threads()} threads, {CPU.precision}, batch {BATCH}\n")
     rows = []
     for model in "nano", "tiny":
-        seconds = interleaved({"plain": plain_step(model), "ours": our_step(model)}, rounds=16)
-        epochs = [f"{STEPS_PER_EPOCH * time:.1f}" for time in seconds.values()]
-        rows.append([model, *epochs, f"{seconds['plain'] / seconds['ours']:.2f}x"])
-    print_markdown(["Network", "Plain PyTorch, s per 190 steps", "fftrain", "Speed"], rows)
+        jobs = {"plain": plain_step(model), "ours": our_step(model, False), "heads": our_step(model, True)}
+        plain, *ours = (STEPS_PER_EPOCH * time for time in interleaved(jobs, rounds=16).values())
+        rows.append([model, f"{plain:.1f}", *(f"{time:.1f} ({plain / time:.2f}x)" for time in ours)])
+    print_markdown(["Network", "Plain PyTorch, s per 190 steps", "fftrain", "with heads"], rows)
 
     rows = []
     for precision in dict.fromkeys([CPU.precision, torch.float32]):

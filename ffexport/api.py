@@ -23,6 +23,7 @@ from ffmicro.layout.load import Load
 from ffruntime.bundle.files import Bundle
 from ffruntime.data import load_samples
 from ffruntime.errors import OptionError
+from ffruntime.graph.exits import with_exits_for
 from ffruntime.graph.network import Network
 from ffruntime.graph.probes import probes
 from ffruntime.measure.accuracy import Evaluation, evaluate
@@ -56,6 +57,7 @@ def export(
     data: str | Path | None = None,
     force: bool = False,
     spare_classes: int | None = None,
+    exit_loss: float | None = None,
 ) -> Export:
     """Write a bundle for `target`, as `ffexport` does. If anything fails, `output` stays as it was."""
     board = _with_formats(load_board(target), formats)
@@ -66,11 +68,11 @@ def export(
     checkpoint = model.checkpoint if isinstance(model, Trained) else read_checkpoint(model)
     title = "model" if isinstance(model, Trained) else Path(model).name
     check_replaceable(folder, force)
-    network = network_at(precision, checkpoint, [board])
+    network = with_exits_for(network_at(precision, checkpoint, [board]), board.is_microcontroller, exit_loss)
     if precision == "int8":
         _heed_int8_check(checkpoint)
     samples = load_samples(data, network.preprocessing, network.task, split="test") if data else None
-    model_id = checkpoint.model_id(precision)
+    model_id = checkpoint.model_id(precision, exit_loss)
     identity = (model_id, checkpoint.summary.settings.rule)
 
     files = model_files(network, board, *identity, one_pass_only=board.is_microcontroller)

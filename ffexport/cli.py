@@ -25,6 +25,7 @@ def _list_targets(context: click.Context, parameter: click.Parameter, asked: boo
 @click.option("--precision", type=click.Choice(["int8", "float"]), default="int8", show_default=True)
 @click.option("--data", help="Also measure the error on this, as int8 and as float.")
 @click.option("--spare-classes", type=int, metavar="N", help="Room for classes taught on a chip.  [default: up to 4]")
+@click.option("--exit-loss", type=float, metavar="POINTS", help="The error that early exit may add.  [default: 0.2]")
 @click.option("--force", is_flag=True, help="Replace a bundle even if it has learned something.")
 @click.option(
     "--list-targets", is_flag=True, is_eager=True, expose_value=False, callback=_list_targets, help="Show the boards."

@@ -11,6 +11,7 @@ from ffexport.profile.evidence import board_measured, read_measurement, with_emu
 from ffexport.profile.record import Profile
 from ffexport.writers import c
 from ffruntime.errors import OptionError
+from ffruntime.graph.exits import with_exits_for
 from ffruntime.graph.network import Network
 from fftrain.checkpoint import read_checkpoint
 
@@ -20,6 +21,7 @@ def profile(
     targets: Sequence[str] = (),
     *,
     precision: str = "int8",
+    exit_loss: float | None = None,
     emulate: bool = False,
     measured: Sequence[str | Path] = (),
 ) -> Profile:
@@ -27,13 +29,14 @@ def profile(
     boards = _boards([targets] if isinstance(targets, str) else targets, precision)
     checkpoint = read_checkpoint(model)
     network = network_at(precision, checkpoint, boards)
-    model_id = checkpoint.model_id(precision)
+    model_id = checkpoint.model_id(precision, exit_loss)
     records = [read_measurement(Path(path), network, model_id) for path in measured]
     homes = [board_measured(record, boards) for record in records]
-    result = with_errors(profile_network(network, [*boards, *homes], Path(model).name), checkpoint.summary)
+    result = with_errors(profile_network(network, [*boards, *homes], Path(model).name, exit_loss), checkpoint.summary)
     found = dict(result.targets)
-    for board, run in _emulations(network, boards) if emulate else ():
-        found[board.name] = with_emulation(found[board.name], network, run)
+    on_chip = with_exits_for(network, chip=True, points=exit_loss)
+    for board, run in _emulations(on_chip, boards) if emulate else ():
+        found[board.name] = with_emulation(found[board.name], on_chip, run)
     for board, record in zip(homes, records, strict=True):
         found[board.name] = with_measurement(found[board.name], network, record)
     return replace(result, targets=found)

@@ -21,6 +21,7 @@ from fftrain.training.account import account_of
 from fftrain.training.events import with_events
 from fftrain.training.hardware import claim_hardware
 from fftrain.training.run import check_output, check_writable, save, split_off_validation, train
+from fftrain.training.scout import ONLY_ENERGY, NoScoutError, with_scout
 from fftrain.transfer.photos import read_for_preset
 from fftrain.transfer.reading import Source, read_as_before, read_as_declared
 from fftrain.transfer.start import Foreign, PerChannel, Pretrained, Start, frozen_of, start_of
@@ -99,11 +100,8 @@ def fit(
         dataset = _read(Source(data, y), reading, start)
     dataset, frozen = with_events(dataset, background, earlier), frozen_of(start)
     dataset, held = _with_validation(dataset, validation, request.seed, fits_all=frozen is not None)
-    if frozen:
-        from fftrain.transfer.fitting import fit_pretrained
-
-        with claim_hardware(device) as hardware:
-            checkpoint = None if hardware.rank else fit_pretrained(frozen, dataset, held, request, hardware.device)
+    if frozen or (earlier and request.scout):
+        checkpoint = _with_weights_kept(frozen or earlier, dataset, held, request, device)
         if checkpoint and output:
             save(checkpoint, output, earlier)
     else:
@@ -116,6 +114,22 @@ def fit(
 
         write_report(Path(report), trained, dataset, held)
     return trained
+
+
+def _with_weights_kept(
+    start: Any, dataset: Dataset, validation: Samples, request: Request, device: str | None
+) -> Checkpoint | None:
+    """A pretrained network gets readouts, and a checkpoint a scout. Under `torchrun`, the first process does that."""
+    with claim_hardware(device) as hardware:
+        if hardware.rank:
+            return None
+    if not request.scout:
+        from fftrain.transfer.fitting import fit_pretrained
+
+        return fit_pretrained(start, dataset, validation, request, hardware.device)
+    if not isinstance(start, Checkpoint):
+        raise NoScoutError(ONLY_ENERGY)
+    return with_scout(start, dataset, validation, request, hardware.device)
 
 
 def _read(source: Source, reading: ReadOptions, start: Start) -> Dataset:

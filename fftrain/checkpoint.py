@@ -141,9 +141,10 @@ class Checkpoint:
         """The checksum that it had when it was first written. It outlasts a change of format, but not of content."""
         return self.checksum
 
-    def model_id(self, precision: str) -> str:
+    def model_id(self, precision: str, exit_loss: float | None = None) -> str:
         """What learned state and measurements know an export by."""
-        return hashlib.sha256(f"{self.identity} {precision}".encode()).hexdigest()[:16]
+        options = precision if exit_loss is None else f"{precision} {exit_loss:g}"
+        return hashlib.sha256(f"{self.identity} {options}".encode()).hexdigest()[:16]
 
     def save(self, path: str | Path) -> None:
         arrays, for_int8 = (

@@ -53,6 +53,7 @@ def _size(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--batch-size", type=int)
 @click.option("--optimizer", type=click.Choice(["muon", "adamw"], case_sensitive=False))
 @click.option("--no-augment", is_flag=True, help="Never shift, mirror or turn a sample, or add noise to it.")
+@click.option("--scout/--no-scout", default=None, help="A quick first exit. With a checkpoint, only that is trained.")
 @click.option("--vector", "vectors", metavar="X,Y,Z", multiple=True, help="Columns that turn with the sensor, or none.")
 @click.option("--recipe", type=click.Choice(["ours", "paper"]), default="ours", help="paper: the method as published.")
 @click.option(

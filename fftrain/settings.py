@@ -28,6 +28,7 @@ class Request:
     batch_size: int | None = None
     optimizer: Literal["muon", "adamw"] | None = None
     augment: bool = True
+    scout: bool | None = None
     vectors: tuple[str, ...] = ()  # each names three columns, with commas between
     rule_options: dict[str, Value] = field(default_factory=dict)
     recipe: Literal["ours", "paper"] = "ours"
@@ -74,6 +75,7 @@ class Settings:
     optimizer: str
     recipe: str
     rule_options: dict[str, Value]
+    heads: bool = False  # whether training has them
     flip: bool = False
     shift: tuple[int, int] = (0, 0)
     cutout: int = 0

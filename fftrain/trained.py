@@ -12,7 +12,7 @@ from ffruntime.data import samples_from
 from ffruntime.errors import OptionError
 from ffruntime.graph.calibrate import tensor_of
 from ffruntime.graph.exits import answer_in_mode
-from ffruntime.graph.network import ANOMALY, ONE_PASS
+from ffruntime.graph.network import ANOMALY, ONE_PASS, SCOUT
 from fftrain.checkpoint import Checkpoint, Summary, read_checkpoint
 from fftrain.models.frozen import Frozen
 from fftrain.rules.base import Rule
@@ -49,7 +49,9 @@ class Trained:
         network, x = self.checkpoint.network, self._fitted(samples)
         if network.task.detects_anomalies:
             raise OptionError("This model knows only what is normal, and has no classes to score. Call anomalies().")
-        return answer_in_mode(network, mode, outputs_of(self.module, x)) + network.task.origin(x)
+        has_scout = any(SCOUT in layer.readouts for layer in network.layers)  # which is no part of the rule's module
+        outputs = outputs_of(Frozen(network) if has_scout else self.module, x)
+        return answer_in_mode(network, mode, outputs) + network.task.origin(x)
 
     def anomalies(self, samples: Any) -> np.ndarray:
         """[samples]: how unlike the training data each is, as int8. Above 1, it is an anomaly, or unknown."""

@@ -14,6 +14,7 @@ from ffruntime.errors import OptionError
 @click.argument("model", type=Path)
 @click.option("--target", "targets", metavar="BOARD", multiple=True, help="A board or a .toml file.  [default: all]")
 @click.option("--precision", type=click.Choice(["int8", "float"]), default="int8", show_default=True)
+@click.option("--exit-loss", type=float, metavar="POINTS", help="As for ffexport.")
 @click.option("--emulate", is_flag=True, help="Build and run the C library, for instructions and exact sizes.")
 @click.option("--measured", type=Path, metavar="FILE", multiple=True, help="What `ffrun profile --json` recorded.")
 @click.option("-o", "--output", type=Path, metavar="FILE.html", help="Also write the report as a page.")

@@ -7,7 +7,7 @@ from ffboards import Board
 from ffboards.latency import Work
 from ffexport.profile.record import LayerShape, ModeCost
 from ffmicro.layout.work import work_of
-from ffruntime.graph.exits import CALL_MACS
+from ffruntime.graph.exits import ON_LINUX
 from ffruntime.graph.network import ONE_PASS, Graph, Network
 from ffruntime.graph.ops import Operation
 from ffruntime.graph.ops.activation import Activation
@@ -62,7 +62,7 @@ def mode_cost(network: Network, name: str) -> ModeCost:
 
 def mode_work(network: Network, name: str, board: Board) -> list[Work]:
     """The mean work for one sample."""
-    call = [] if board.is_microcontroller else [Work(CALL_MACS)]
+    call = [] if board.is_microcontroller else [Work(ON_LINUX.call)]
     return [
         work._replace(macs=share * work.macs)
         for share, graph in _segments_reached(network, name)

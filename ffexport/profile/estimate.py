@@ -8,13 +8,15 @@ from ffboards.latency import check_method
 from ffexport.profile.counts import layer_shapes, mode_cost
 from ffexport.profile.record import HeldOut, Profile
 from ffexport.profile.target import profile_target
+from ffruntime.graph.exits import with_exits_for
 from ffruntime.graph.network import ONE_PASS, Network
 from ffruntime.measure.accuracy import Evaluation
 from fftrain.checkpoint import Summary
 
 
-def profile_network(network: Network, boards: Sequence[Board], title: str) -> Profile:
-    layers = layer_shapes(network)
+def profile_network(network: Network, boards: Sequence[Board], title: str, exit_loss: float | None = None) -> Profile:
+    layers, priced = layer_shapes(network), [with_exits_for(network, chip, exit_loss) for chip in (False, True)]
+    shown = priced[all(board.is_microcontroller for board in boards)]
     return Profile(
         title=title,
         input=network.preprocessing.shape,
@@ -23,8 +25,8 @@ def profile_network(network: Network, boards: Sequence[Board], title: str) -> Pr
         macs=sum(layer.macs for layer in layers),
         weight_bytes=sum(layer.weight_bytes for layer in layers),
         layers=layers,
-        modes={name: mode_cost(network, name) for name in network.modes},
-        targets={board.name: profile_target(network, board) for board in boards},
+        modes={name: mode_cost(shown, name) for name in network.modes},
+        targets={board.name: profile_target(priced[board.is_microcontroller], board) for board in boards},
         estimate_check={board.kind: check_method(board.kind) for board in boards},
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ffruntime.data import Dataset
 from ffruntime.errors import OptionError
 from ffruntime.graph.exits import Plan, usual_plans
 from ffruntime.graph.network import Loss, Network
@@ -41,6 +42,7 @@ class Rule(nn.Module):
         self.inputs = Standardize(preprocessing.shape[2], pixels=preprocessing.dtype == "uint8")
         self.targets = Standardize(task.outputs)
         self.head: Head | None = None
+        self.training_heads = nn.ModuleDict()  # by the layer that ends a chunk. They go when training ends.
         self.bodies: Any = nn.ModuleList()
         self.shapes: dict[int, Shape] = {}  # of each layer's activity; layers count from 1
         for number, spec in enumerate(specs, 1):
@@ -52,7 +54,8 @@ class Rule(nn.Module):
 
     @property
     def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+        kept = set(self.parameters()) - set(self.training_heads.parameters())
+        return sum(parameter.numel() for parameter in kept if parameter.requires_grad)
 
     def is_dense(self, number: int) -> bool:
         convolutions = self.bodies[number - 1].convolutions
@@ -64,6 +67,11 @@ class Rule(nn.Module):
     def suggest_model(cls, preprocessing: Preprocessing, task: Task) -> str | None:
         """A SPEC that suits this rule better than the usual one for such data."""
         return None
+
+    @classmethod
+    def wants_heads(cls, options: Any, dataset: Dataset) -> bool:
+        """Whether each chunk but the last also learns through a head that stands in for the later layers."""
+        return False
 
     @classmethod
     def published(cls, specs: tuple[LayerSpec, ...]) -> Mapping[str, Any]:

@@ -62,7 +62,7 @@ def largest_fitting(model: str, request: Request, build: Callable[[str], Rule]) 
     if not is_limited(request):
         return model
     widest = WIDTH_FACTORS[0] if _limits(request) else 1
-    for candidate in [model] if request.model else _widths(parse_spec(model), widest):
+    for candidate in [model] if request.model else narrower(parse_spec(model), widest):
         if not (need := excess(build(candidate), request)):
             return candidate
     which, fix = ("The model", "leave out --model") if request.model else ("The smallest network", "shrink the input")
@@ -105,7 +105,7 @@ def needs_of(module: Rule | Frozen) -> Needs:
     return Needs(module.network(), module.plans())
 
 
-def _widths(layers: tuple[LayerSpec, ...], widest: float) -> Iterator[str]:
+def narrower(layers: tuple[LayerSpec, ...], widest: float) -> Iterator[str]:
     """From wide to narrow. Widths are multiples of 8 where they can be, which the engines' kernels like."""
 
     def aligned(width: float) -> int:

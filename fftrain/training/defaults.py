@@ -45,6 +45,7 @@ def settle(request: Request, dataset: Dataset) -> Settings:
         optimizer=optimizer,
         recipe=request.recipe,
         rule_options=dataclasses.asdict(options),
+        heads=rule.wants_heads(options, dataset),
     )
 
     def build(spec: str) -> Rule:

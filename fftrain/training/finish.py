@@ -56,6 +56,7 @@ def choose(trainer: Trainer) -> Choice:
 def finish(trainer: Trainer, choice: Choice, test: Samples | None, on_all: Trainer | None = None) -> Checkpoint:
     """`on_all` has gone on with the network since the choice."""
     rule, (network, outputs, errors) = trainer.rule, choice
+    rule.training_heads.clear()
     if on_all:
         network = replace(_settled(on_all), task=network.task, modes=network.modes)
         outputs = outputs_of(rule, trainer.validation.x)

@@ -23,7 +23,7 @@ from fftrain.training.motion import Motion
 from fftrain.training.optimizer import Optimizer
 from fftrain.training.scoring import layer_errors, outputs_of
 from fftrain.training.sound.room import Room
-from fftrain.training.step import Step
+from fftrain.training.step import Step, add_heads
 
 BLOW_UP = 50  # an epoch whose loss is this many times that of the untrained network has diverged
 RATE_ON_ALL = 0.5
@@ -34,6 +34,8 @@ def untrained(settings: Settings, dataset: Dataset) -> Rule:
     torch.manual_seed(settings.seed)
     rule, some = build_rule(settings, dataset.preprocessing, dataset.task), spread(dataset.train, 10_000)
     rule.fit_scales(some.x, np.asarray(some.y))
+    if settings.heads and settings.chunk:
+        add_heads(rule, settings.chunk)
     return rule
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from fftrain.models.blocks import Body
 from fftrain.rules.base import Rule
 from fftrain.training.hardware import Hardware
 
@@ -33,7 +34,9 @@ class Optimizer:
 
     def __init__(self, rule: Rule, name: str, rate: float, hardware: Hardware) -> None:
         self.precision = hardware.precision
-        self.weights = [conv.weight for body in rule.bodies for conv in body.convolutions] if name == "muon" else []
+        bodies = [*rule.bodies, *(part for part in rule.training_heads.modules() if isinstance(part, Body))]
+        kernels = [conv.weight for body in bodies for conv in body.convolutions if conv.weight.requires_grad]
+        self.weights = kernels if name == "muon" else []
         self.momenta = [torch.zeros_like(weight) for weight in self.weights]
         self.peaks = torch.tensor([rate, rate * (ADAM_RATE / MUON_RATE if self.weights else 1)], device=hardware.device)
         self.rates = self.peaks.clone()

@@ -21,6 +21,7 @@ from fftrain.training.hardware import claim_hardware
 from fftrain.training.loop import DivergenceError, Trainer, untrained
 from fftrain.training.outputs import is_replaceable, replaceable_like
 from fftrain.training.progress import Progress
+from fftrain.training.scout import with_scout_if_useful
 from fftrain.training.turning import with_bearable_turn
 from fftrain.training.warm_start import continuing, take_weights
 
@@ -77,7 +78,10 @@ def train(
     if output and progress:
         save(checkpoint, output, earlier)
         progress.path.unlink()
-    return checkpoint
+    scouted = with_scout_if_useful(checkpoint, dataset, validation, request, hardware.device)
+    if output and scouted is not checkpoint:
+        scouted.save(output)
+    return scouted
 
 
 def save(checkpoint: Checkpoint, output: Path, earlier: Checkpoint | None) -> None:

@@ -3,18 +3,26 @@
 import torch
 from torch import Tensor
 
+from fftrain.models.heads import training_head
 from fftrain.rules.base import Rule
 from fftrain.training.augment import Augmentation
 from fftrain.training.hardware import Hardware
 from fftrain.training.optimizer import Optimizer
 
 STEPS_BEFORE_CAPTURE = 4
+OWN_SHARE = 0.3  # the weight of a chunk's own losses beside its head's. It keeps the early exits good.
 
 
 def chunks(layers: int, size: int, step: int) -> list[range]:
     """The runs of layers that share gradients. Pairs shift by one on alternate steps."""
     starts = sorted({1, *range(1 + step % 2 * (size == 2 < layers), layers + 1, size)})
     return [range(start, end) for start, end in zip(starts, [*starts[1:], layers + 1], strict=True)]
+
+
+def add_heads(rule: Rule, size: int) -> None:
+    """Heads take the place of shifting the pairs."""
+    for *_, last in chunks(len(rule.bodies), size, 0)[:-1]:
+        rule.training_heads[str(last)] = training_head(rule.shapes, last, rule.task.outputs)
 
 
 def learn_locally(rule: Rule, x: Tensor, target: Tensor, runs: list[range], precision: torch.dtype) -> Tensor:
@@ -28,7 +36,9 @@ def learn_locally(rule: Rule, x: Tensor, target: Tensor, runs: list[range], prec
             for number in run:
                 signal, loss = rule.advance(number, signal, target)
                 losses.append(loss)
-        loss = torch.stack([loss for loss in losses if loss is not None]).sum()
+            loss = torch.stack([loss for loss in losses if loss is not None]).sum()
+            if str(run[-1]) in rule.training_heads:
+                loss = OWN_SHARE * loss + rule.loss(rule.training_heads[str(run[-1])](signal[0]), target)
         loss.backward()
         signal, losses, total = tuple(part.detach() for part in signal), [], total + loss.detach()
     return total
@@ -62,7 +72,7 @@ class Step:
     def _learn(self, samples: Tensor, y: Tensor, parity: int) -> Tensor:
         rule = self.rule
         x = self.augment(rule.prepare(samples).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        runs = chunks(len(rule.bodies), self.chunk, parity if rule.local else 0)
+        runs = chunks(len(rule.bodies), self.chunk, parity if rule.local and not rule.training_heads else 0)
         precision = self.hardware.precision if rule.task.classifies else torch.float32
         loss = learn_locally(rule, x, rule.prepare_target(y), runs, precision)
         self.hardware.average([loss, *(p.grad for p in rule.parameters() if p.grad is not None)])

@@ -35,7 +35,7 @@ def seven(digits, tmp_path):
 def exiting(tmp_path_factory):
     """A bundle so small that an exit would not pay for its call, made to have exits all the same."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exits, "CALL_MACS", 0)
+        patch.setattr(exits, "ON_LINUX", exits.ON_LINUX._replace(call=0))
         trained = fftrain.fit("digits", model="16,24p,32,32", epochs=6)
     return ffexport.export(trained, "host", tmp_path_factory.mktemp("exiting") / "bundle").folder
 

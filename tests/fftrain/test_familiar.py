@@ -43,7 +43,7 @@ def movements(count, seed):
 @pytest.fixture(scope="module")
 def moving(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exits, "CALL_MACS", 0)
+        patch.setattr(exits, "ON_LINUX", exits.ON_LINUX._replace(call=0))
         trained = fftrain.fit(*movements(600, 0), model="16k5p,32k5,64k5,64k5", epochs=5)
     return trained, ffexport.export(trained, "host", tmp_path_factory.mktemp("moving") / "bundle").folder
 

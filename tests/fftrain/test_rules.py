@@ -5,14 +5,16 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
+import fftrain
 from ffruntime.errors import OptionError
 from ffruntime.graph.task import Task
 from ffruntime.inputs.preprocess import Preprocessing
 from fftrain.models.spec import PRESETS, parse_spec
 from fftrain.rules.registry import RULES, parse_options
 from fftrain.training.optimizer import orthogonalize, schedule
-from fftrain.training.step import chunks, learn_locally
+from fftrain.training.step import add_heads, chunks, learn_locally
 
 
 def build(name, model="8,8p,8,8,d12", shape=(10, 8, 3), classes=4, **options):
@@ -59,6 +61,27 @@ def test_a_loss_reaches_every_convolution_of_its_block_and_no_other(layer):
     assert layers_reached(rule, layer, 1, 0) == {layer}
     assert all(conv.weight.grad.any() for conv in rule.bodies[layer - 1].convolutions)
     assert layers_reached(build("backprop", "3x2,8x3s,8x2,8x1"), 4, 4, 0) == {1, 2, 3, 4}
+
+
+@pytest.mark.parametrize(("chunk", "runs"), [(1, [{1}, {2}, {3}, {4}]), (2, [{1, 2}, {3, 4}])])
+def test_a_heads_loss_reaches_its_own_chunk_and_no_other(chunk, runs):
+    for run in runs:
+        rule = build("energy")
+        add_heads(rule, chunk)
+        assert len(rule.training_heads) == len(runs)
+        nn.init.normal_(rule.training_heads[str(max(run))][-1].linear.weight)  # the other heads pass nothing back
+        assert layers_reached(rule, None, chunk, 0) == run
+
+
+def test_heads_change_what_is_learned_and_never_reach_the_checkpoint(digits):
+    plain, helped = (
+        fftrain.fit(digits.train.x, digits.train.y, model="8,8p,16", epochs=2, rule_options={"heads": heads})
+        for heads in ("auto", "yes")
+    )
+    assert (plain.summary.settings.heads, helped.summary.settings.heads) == (False, True)
+    assert helped.summary.parameters == plain.summary.parameters
+    assert helped.checkpoint.state.keys() == plain.checkpoint.state.keys()
+    assert not torch.equal(*(each.module.bodies[0].conv.weight for each in (plain, helped)))
 
 
 def test_backprop_reaches_every_layer():

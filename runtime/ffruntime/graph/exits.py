@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Callable, Optional
+from typing import Callable, NamedTuple, Optional
 
 import numpy as np
 
+from ffruntime.errors import OptionError
+from ffruntime.graph.detector import detector_depth
 from ffruntime.graph.metrics import error_of, is_clearly_lower, sample_losses
-from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, Exit, Mode, Network, check_mode
+from ffruntime.graph.network import EARLY_EXIT, MULTI_PASS, ONE_PASS, SCOUT, Exit, Mode, Network, Tradeoff, check_mode
 from ffruntime.graph.ops import Labels
 from ffruntime.graph.ops.softmax import softmax
 from ffruntime.graph.quantize import int8_tensors
@@ -20,8 +22,17 @@ THRESHOLDS = (*np.arange(0.3, 0.95, 0.025).round(3).tolist(), 0.95, 0.96, 0.97, 
 TOLERATED_LOSS = 0.002  # the share of samples that stopping early may turn from right to wrong, net
 # Thresholds fit the luck of a few samples. So imagined ones join them, on which the last exit is never wrong.
 IMAGINED_SAMPLES, ENOUGH_SAMPLES = 15, 2000
-CALL_MACS = 400_000  # one more call into an engine takes about as long as this many MACs,
-READOUT_MACS = 20  # and so does each activation that a float readout takes in
+PRICES = np.geomspace(1, 3000, 36).tolist()  # of a lost sample, in full runs
+
+
+class Toll(NamedTuple):
+    """What an exit costs, in the MACs that take as long."""
+
+    call: int  # for one more call into an engine
+    activation: int  # for each that its float readout takes in
+
+
+ON_LINUX, ON_CHIP = Toll(400_000, 20), Toll(0, 5)
 
 
 @dataclass(frozen=True)
@@ -52,13 +63,18 @@ def choose_modes(network: Network, plans: Mapping[str, Plan], outputs: Outputs, 
     for name, plan in plans.items():
         chooser = _Chooser(network, plan, outputs, y)
         final = chooser.final()
-        early = [
-            chooser.best_ending_at([layer])
-            for layer in chooser.layers
-            if plan.earliest <= layer < final.layer and name == EARLY_EXIT
-        ]
+        early = [chooser.early(n) for n in chooser.layers if plan.earliest <= n < final.layer and name == EARLY_EXIT]
         mode = tune(network, Mode(plan.labels, (*early, final), 0.0), outputs, y, doubt)
-        modes[name] = replace(mode, exits=tuple(stop for stop in mode.exits if stop.threshold != NEVER))
+        mode = replace(mode, exits=_in_use(mode.exits))
+        # The detector reads no further than this, and no exit may come before it.
+        first = min(mode.exits[0].layer, detector_depth(len(network.layers)))
+        every = Mode(plan.labels, (*(stop for stop in early if stop.layer >= first), final), 0.0)
+        tradeoffs = (
+            replace(each, exits=_in_use(each.exits))
+            for for_chip in ((False, True) if every.exits[1:] else ())
+            for each in _Stops(network, every, outputs, y, doubt, for_chip).tradeoffs()
+        )
+        modes[name] = replace(mode, tradeoffs=tuple(tradeoffs))
     return modes
 
 
@@ -68,22 +84,37 @@ def tune(network: Network, mode: Mode, outputs: Outputs, y: np.ndarray, doubt: f
     No threshold ends up below the one that `mode` has. `doubt` is the share of the mistakes that an early exit
     expects to make which count as lost, whatever the samples show.
     """
-    answers = np.stack([answer(network, stop, outputs) for stop in mode.exits])  # [exits, samples, outputs]
     if not network.task.classifies:
-        return replace(mode, error=error_of(answers[-1], y))
-    stops = _Stops(network, mode, answers, y, doubt)
-    options = [stops.cheapest(price) for price in np.geomspace(1, 3000, 24)] if len(mode.exits) > 1 else []
-    options = [[max(value, stop.threshold) for value, stop in zip(option, mode.exits)] for option in options]
-    options.append([NEVER] * (len(mode.exits) - 1) + [0.0])
-    thresholds = min((option for option in options if stops.is_tolerable(option)), key=stops.cost)
-    taken = stops.taken(thresholds)
-    exits = tuple(
-        replace(stop, threshold=threshold, share=float(np.mean(taken == index)))
-        for index, (stop, threshold) in enumerate(zip(mode.exits, thresholds))
-    )
-    curve = tuple(sorted({stops.macs_and_error(option) for option in options})) if len(exits) > 1 else ()
-    confidence = float(stops.pick(stops.confidence, taken).mean())
-    return Mode(mode.labels, exits, stops.macs_and_error(thresholds)[1], confidence, curve)
+        return replace(mode, error=error_of(answer(network, mode.exits[-1], outputs), y))
+    stops = _Stops(network, mode, outputs, y, doubt, for_chip=False)
+    tradeoffs = stops.tradeoffs()
+    best = _cheapest(tradeoffs, TOLERATED_LOSS)
+    curve = sorted({(stops.mean_macs(each.exits), each.error) for each in tradeoffs}) if mode.exits[1:] else ()
+    return Mode(mode.labels, best.exits, best.error, best.confidence, tuple(curve))
+
+
+def with_exits_for(network: Network, chip: bool, points: Optional[float] = None) -> Network:
+    """With the quickest early exits, on a chip or on Linux, that lose no more than so many points of accuracy."""
+    if points is not None and not 0 <= points <= 100:
+        raise OptionError(f"--exit-loss cannot be {points!r}. Give the points of error that it may cost, such as 1.")
+    mode = network.modes.get(EARLY_EXIT)
+    if not (mode and mode.tradeoffs):
+        if points is not None:
+            raise OptionError("This checkpoint has no other early exits to choose from. Leave out --exit-loss.")
+        return network
+    priced = [each for each in mode.tradeoffs if each.for_chip == chip]
+    best = _cheapest(priced, TOLERATED_LOSS if points is None else points / 100)
+    if best.exits != mode.exits and (chip or points is not None):
+        mode = replace(mode, exits=best.exits, error=best.error, confidence=best.confidence)
+    return replace(network, modes={**network.modes, EARLY_EXIT: replace(mode, tradeoffs=())})
+
+
+def _cheapest(tradeoffs: Sequence[Tradeoff], loss: float) -> Tradeoff:
+    return min((each for each in tradeoffs if each.loss <= loss), key=lambda each: each.cost)
+
+
+def _in_use(exits: Sequence[Exit]) -> tuple[Exit, ...]:
+    return tuple(stop for stop in exits if stop.threshold != NEVER)
 
 
 def answer(network: Network, stop: Exit, outputs: Outputs) -> np.ndarray:
@@ -135,6 +166,11 @@ class _Chooser:
             return self.best_ending_at(self.layers)
         return self._fit(sorted(self.plan.select({layer: self._fit([layer])[1] for layer in self.layers})))[0]
 
+    def early(self, layer: int) -> Exit:
+        if scout := self.network.layers[layer - 1].readouts.get(SCOUT):
+            return Exit(layer, (scout,), fit_gain(self.outputs[scout], self.y)[0])
+        return self.best_ending_at([layer])
+
     def best_ending_at(self, ends: Sequence[int]) -> Exit:
         runs = [[n for n in self.layers if start <= n <= end] for end in ends for start in self.layers]
         fits = [self._fit(run) for run in runs if len(run) >= min(self.plan.fewest, len(self.layers))]
@@ -163,44 +199,72 @@ class _Chooser:
 class _Stops:
     """What a threshold per exit would cost and lose on the validation samples."""
 
-    def __init__(self, network: Network, mode: Mode, answers: np.ndarray, y: np.ndarray, doubt: float) -> None:
-        labels = answers.argmax(axis=2)  # [exits, samples]
+    def __init__(
+        self, network: Network, mode: Mode, outputs: Outputs, y: np.ndarray, doubt: float, for_chip: bool
+    ) -> None:
+        answers = np.stack([answer(network, stop, outputs) for stop in mode.exits])  # [exits, samples, outputs]
+        labels, self.exits, self.for_chip = answers.argmax(axis=2), mode.exits, for_chip
         self.confidence, self.wrong = answers.max(axis=2), labels != y
+        self.passed = np.searchsorted(THRESHOLDS, np.nan_to_num(self.confidence), "right")  # how many each reaches
         # The chance that the last exit is right and this one is not. Counting real mistakes is far noisier.
         self.regret = self.confidence[-1] - answers[-1][np.arange(len(y)), labels]
         self.regret[:-1] += doubt * (1 - self.confidence[:-1])
-        graphs = [network.graph(stop.terms, mode.labels) for stop in mode.exits]
-        bodies = int8_tensors(network.layers)
+        trunk = [network.graph([network.layers[stop.layer - 1].output], mode.labels).macs for stop in mode.exits]
+        self.macs = np.array(trunk, float)
+        # A readout, or a scout, runs for every sample that gets as far, whether or not that stops there.
+        self.branches = np.array([network.graph(stop.terms, mode.labels).macs for stop in mode.exits]) - self.macs
+        bodies, toll = int8_tensors(network.layers), ON_CHIP if for_chip else ON_LINUX
         readouts = [network.graph(stop.terms[-1:], mode.labels, given=bodies) for stop in mode.exits]
-        activities = [readout.extents[readout.inputs[0]] for readout in readouts]
-        self.macs = np.array([graph.macs for graph in graphs], float)
-        self.tolls = np.array([CALL_MACS + READOUT_MACS * activity.size for activity in activities], float)
+        self.tolls = np.array([toll.call + toll.activation * each.extents[each.inputs[0]].size for each in readouts])
 
-    def taken(self, thresholds: Sequence[float]) -> np.ndarray:
+    def tradeoffs(self) -> list[Tradeoff]:
+        """From eager to cautious. The last never stops early. No threshold is below the one that its exit has."""
+        found = [self._best_at(price) for price in PRICES if self.exits[1:]]
+        floored = [tuple(max(value, stop.threshold) for value, stop in zip(each, self.exits)) for each in found]
+        return [self._tradeoff(each) for each in dict.fromkeys([*floored, tuple(self._never)])]
+
+    def mean_macs(self, exits: Sequence[Exit]) -> float:
+        used = np.array([stop.threshold != NEVER for stop in exits])
+        return float((self.macs + np.cumsum(self.branches * used)) @ [stop.share for stop in exits])
+
+    @property
+    def _never(self) -> list[float]:
+        return [NEVER] * (len(self.exits) - 1) + [0.0]
+
+    def _tradeoff(self, thresholds: Sequence[float]) -> Tradeoff:
+        taken = self._taken(thresholds)
+        wrong, regret, confidence = (_mean_at(each, taken) for each in (self.wrong, self.regret, self.confidence))
+        exits = tuple(
+            replace(stop, threshold=threshold, share=float(np.mean(taken == index)))
+            for index, (stop, threshold) in enumerate(zip(self.exits, thresholds))
+        )
+        loss = max(regret, wrong - float(self.wrong[-1].mean()))
+        cost = float(self._times(thresholds)[taken].mean())
+        return Tradeoff(self.for_chip, loss, cost, exits, 100 * wrong, confidence)
+
+    def _taken(self, thresholds: Sequence[float]) -> np.ndarray:
         return (self.confidence >= np.array(thresholds)[:, None]).argmax(axis=0)
 
-    @staticmethod
-    def pick(values: np.ndarray, taken: np.ndarray) -> np.ndarray:
-        return values[taken, np.arange(len(taken))]
+    def _times(self, thresholds: Sequence[float]) -> np.ndarray:
+        """To each exit, as a share of a full run."""
+        times = self.macs + np.cumsum((self.branches + self.tolls) * (np.array(thresholds) != NEVER))
+        return times / (self.macs[-1] + self.branches[-1])
 
-    def cost(self, thresholds: Sequence[float], price: float = 0.0) -> float:
-        """Mean time as a share of a full run, plus `price` times the mean regret."""
-        taken = self.taken(thresholds)
-        times = self.macs + np.cumsum(self.tolls * (np.array(thresholds) != NEVER))
-        return float(times[taken].mean() / self.macs[-1] + price * self.pick(self.regret, taken).mean())
-
-    def cheapest(self, price: float) -> list[float]:
-        thresholds = [NEVER] * (len(self.macs) - 1) + [0.0]
+    def _best_at(self, price: float) -> list[float]:
+        """The thresholds with the least sum of time and `price` times regret, found one exit at a time."""
+        thresholds = self._never
         for index in list(reversed(range(len(thresholds) - 1))) * 2:
-            trials = [[*thresholds[:index], value, *thresholds[index + 1 :]] for value in reversed(THRESHOLDS)]
-            thresholds = min(trials, key=lambda trial: self.cost(trial, price))
+            without, having = ([*thresholds[:index], value, *thresholds[index + 1 :]] for value in (NEVER, 0.0))
+            taken, times = self._taken(without), self._times(having)
+            rows = np.flatnonzero(taken > index)
+            later = taken[rows]
+            savings = times[later] - times[index] + price * (self.regret[later, rows] - self.regret[index, rows])
+            by_threshold = np.bincount(self.passed[index, rows], savings, len(THRESHOLDS) + 1)[:0:-1].cumsum(0, float)
+            by_threshold[1:] -= len(rows) * (times - self._times(without))[-1]
+            thresholds[index] = THRESHOLDS[-1 - by_threshold.argmax()]
         return thresholds
 
-    def is_tolerable(self, thresholds: Sequence[float]) -> bool:
-        taken = self.taken(thresholds)
-        counted = self.pick(self.wrong, taken).mean() - self.wrong[-1].mean()
-        return bool(max(self.pick(self.regret, taken).mean(), counted) <= TOLERATED_LOSS)
 
-    def macs_and_error(self, thresholds: Sequence[float]) -> tuple[float, float]:
-        taken = self.taken(thresholds)
-        return float(self.macs[taken].mean()), float(100 * self.pick(self.wrong, taken).mean())
+def _mean_at(values: np.ndarray, taken: np.ndarray) -> float:
+    """Of [exits, samples], at the exit that each sample takes."""
+    return float(values[taken, np.arange(len(taken))].mean())

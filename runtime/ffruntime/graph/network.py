@@ -20,6 +20,7 @@ from ffruntime.graph.tensors import Arrays, Extent, Quantizations, quantization_
 from ffruntime.inputs.preprocess import Preprocessing
 
 INPUT, LABEL, TARGET, SCORES, ANOMALY = "input", "label", "target", "scores", "anomaly"
+SCOUT = "scout"  # a kind of readout: the scores of a side branch, which only early exit runs
 ONE_PASS, MULTI_PASS, EARLY_EXIT = MODES = ("one-pass", "multi-pass", "early-exit")
 
 
@@ -39,7 +40,7 @@ class Layer:
     input: str  # an earlier layer's output, or the raw sample
     output: str
     ops: tuple[Operation, ...]
-    readouts: dict[str, str] = field(default_factory=dict)  # the tensors that it predicts with: `scores`, `goodness`
+    readouts: dict[str, str] = field(default_factory=dict)  # what it predicts with: `scores`, `goodness`, `scout`
     loss: Optional[Loss] = None
     frozen: tuple[str, ...] = ()  # the outputs of trainable operations that must not learn
     # For learning numbers by MFAN, in float: from the targets, or the encoding before, to one like `output`.
@@ -70,6 +71,18 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class Tradeoff:
+    """One way to set a mode's exits, with its figures on the validation data."""
+
+    for_chip: bool  # whether an exit was priced as on a microcontroller, or as on Linux
+    loss: float  # the share of samples that stopping early turns from right to wrong, net
+    cost: float  # the mean time, as a share of a full run
+    exits: tuple[Exit, ...]
+    error: float
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Mode:
     """How to answer. The last exit always does. The figures are those of the validation data."""
 
@@ -78,6 +91,7 @@ class Mode:
     error: float  # percent, or RMSE
     confidence: Optional[float] = None  # the mean, for a classifier
     curve: tuple[tuple[float, float], ...] = ()  # mean MACs and error, from eager to cautious thresholds
+    tradeoffs: tuple[Tradeoff, ...] = ()  # an export takes one of them, and keeps none
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ def describe_layer(network: Network, layer: Layer) -> str:
     """The usual name of its kind of block, such as `inverted residual 3x3`, or else its steps."""
     gated, residual = (any(isinstance(op, kind) for op in layer.ops) for kind in (Gate, Add))
     steps = []
-    for op in layer.ops:
+    for op in network.graph([layer.output], given=[layer.input]).ops:
         if isinstance(op, Conv) and not (gated and _is_dense(network, op)):  # those belong to the gate
             steps.append(_convolution(network, op))
         if isinstance(op, Pool) or (isinstance(op, (Conv, AddLabel)) and op.pool != (1, 1)):

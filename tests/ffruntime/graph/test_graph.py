@@ -59,7 +59,7 @@ def test_confidence_is_a_probability():
 
 
 def test_only_layers_that_help_are_summed_and_exits_lose_little(checkpoint_of, monkeypatch):
-    monkeypatch.setattr(exits, "CALL_MACS", 0)
+    monkeypatch.setattr(exits, "ON_LINUX", exits.ON_LINUX._replace(call=0))
     network, random = read_checkpoint(checkpoint_of("energy")).network, np.random.default_rng(0)
     y = random.integers(0, 10, 4000)
     good = 3.5 * np.eye(10)[y] + random.normal(size=(4000, 10))
@@ -74,7 +74,7 @@ def test_only_layers_that_help_are_summed_and_exits_lose_little(checkpoint_of, m
 
 
 def test_few_samples_give_cautious_thresholds(checkpoint_of, monkeypatch):
-    monkeypatch.setattr(exits, "CALL_MACS", 0)
+    monkeypatch.setattr(exits, "ON_LINUX", exits.ON_LINUX._replace(call=0))
     network, random = read_checkpoint(checkpoint_of("energy")).network, np.random.default_rng(0)
     y = random.integers(0, 10, 5000)
     signal = 2.5 * np.eye(10)[y] + random.normal(0, 0.7, (5000, 10))
