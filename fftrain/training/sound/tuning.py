@@ -19,7 +19,7 @@ from fftrain.training.sound.room import Room
 
 SMOOTHINGS, HOLDS = (1, 2, 3), (1, 2)
 THRESHOLDS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)
-FALSE_EVENT = 2  # costs as much as so many missed ones
+FALSE_EVENT = 3  # costs as much as so many missed ones
 MOST_SCENES, MOST_REPEATS, SCENES_AT_ONCE = 800, 3, 50
 
 log = logging.getLogger("ffedge")
