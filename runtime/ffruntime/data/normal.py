@@ -14,7 +14,7 @@ from ffruntime.inputs.preprocess import name_key, quoted
 SHORTEST_SIGNAL = 256  # values in a row of an array
 DEFAULT = "normal"
 NORMAL_ONLY = "To learn what is normal, and be told of anything else, pass --task anomaly."
-_NO_FAULT = re.compile(r"0(\.0*)?|false|no")  # in a column such as `anomaly`. They would make a poor answer.
+_NO_FAULT = re.compile(r"0([.,]0*)?|false|no")  # in a column such as `anomaly`. They would make a poor answer.
 _USUAL = re.compile(rf"normal|good|ok(ay)?|healthy|nominal|baseline|pass|{_NO_FAULT.pattern}")
 _FAULT = re.compile(r"(fault[sy]?|anomal(y|ies|ous)|abnormal|defect(s|ive)?|broken|bad)[\W\d_]*")
 
@@ -62,4 +62,4 @@ def are_signals(x: np.ndarray) -> bool:
 
 
 def _key(label: str) -> str:
-    return re.sub(r"(?<=\d)\.0*$", "", name_key(label))
+    return re.sub(r"(?<=\d)[.,]0*$", "", name_key(label))

@@ -67,6 +67,13 @@ def test_a_column_of_labels_is_found_and_is_no_input(tmp_path, column, cells, op
     assert labels_in(log, dataset) == [0] * 189 + [1] * 77
 
 
+def test_a_zero_with_a_decimal_comma_is_normal(tmp_path):
+    marks = ["0.0"] * 200 + ["1.0"] * 88
+    log = write_log(tmp_path / "log.csv", room(2, 0), NAMES, 600, anomaly=marks)
+    log.write_text(log.read_text().replace(",", ";").replace(".", ","))
+    assert labels_in(log, read(log, normal=0)) == [0] * 189 + [1] * 77
+
+
 def test_a_column_of_labels_is_not_taken_for_folders(tmp_path):
     with pytest.raises(DataError, match=r"--normal jam\.$"):
         read(write_log(tmp_path / "log.csv", room(1, 0), NAMES, 600, label=["run"] * 100 + ["jam"] * 44))
