@@ -101,6 +101,20 @@ def cost(data, model, folder):
         row(level, size)
 
 
+def scout(data, model, folder):
+    """The mean is over the exits that the test images take."""
+    table("`--exit-loss`", "Error in C, %", "Answered by the scout, %", "Instructions on a Cortex-M4", "RAM")
+    for loss in 0.2, 2:
+        network = ffexport.export(ROOT / "models/cifar10-scout.pt", "nano33ble", folder / "c", exit_loss=loss).network
+        (x, y), mode = cifar_images(data, network), network.modes["early-exit"]
+        with Builder(folder, FAST).build(network) as host:
+            labels, layers = np.transpose([attrgetter("index", "layer")(host.predict(one, "early-exit")) for one in x])
+        exits = tuple(replace(stop, share=np.mean(layers == stop.layer)) for stop in mode.exits)
+        network = replace(network, modes=network.modes | {"early-exit": replace(mode, exits=exits)})
+        run = emulate(network, load_board("nano33ble"))
+        row(str(loss), 100 * np.mean(labels != y), 100 * exits[0].share, run.instructions["early-exit"], run.ram_bytes)
+
+
 def learning(data, model, folder):
     exported = ffexport.export(model, "host", folder / "bundle")
     columns = [
@@ -235,7 +249,7 @@ def stream(data, model, folder):
         row(name, *errors, footprint(network, load_board("nano33ble")).learning_ram_bytes["stream"])
 
 
-PARTS = {part.__name__: part for part in (agreement, cost, learning, labels, teaching, stream)}
+PARTS = {part.__name__: part for part in (agreement, cost, scout, learning, labels, teaching, stream)}
 
 
 @click.command(help=__doc__)

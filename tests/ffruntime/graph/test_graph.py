@@ -10,7 +10,7 @@ from ffruntime.errors import OptionError
 from ffruntime.graph import exits
 from ffruntime.graph.calibrate import calibrate
 from ffruntime.graph.metrics import error_of
-from ffruntime.graph.network import INPUT
+from ffruntime.graph.network import INPUT, Exit, Mode
 from ffruntime.graph.ops.conv import Conv
 from ffruntime.graph.ops.mean import Mean
 from ffruntime.graph.quantize import dequantize
@@ -71,6 +71,15 @@ def test_only_layers_that_help_are_summed_and_exits_lose_little(checkpoint_of, m
     assert [stop.layer for stop in modes["early-exit"].exits] == [1, 3]
     assert modes["early-exit"].exits[0].share > 0.5
     assert modes["early-exit"].error <= modes["one-pass"].error + 0.2
+
+
+def test_an_exit_with_mistakes_of_its_own_is_not_blamed_for_each_disagreement(checkpoint_of):
+    network, random = read_checkpoint(checkpoint_of("energy")).network, np.random.default_rng(0)
+    y = random.integers(0, 10, 4000)
+    scout, last = (2.5 * np.eye(10)[y] + random.normal(size=(4000, 10)) for _ in range(2))
+    stops = (Exit(1, ("layer1.scores",), 2.5), Exit(3, ("layer3.scores",), 2.5))
+    mode = exits.tune(network, Mode("neutral", stops, 0.0), {"layer1.scores": scout, "layer3.scores": last}, y)
+    assert mode.exits[0].share > 0.8 and mode.error < error_of(last, y) + 0.2
 
 
 def test_few_samples_give_cautious_thresholds(checkpoint_of, monkeypatch):
