@@ -36,6 +36,10 @@ def askew(x):
     return np.concatenate([x[..., :3] @ turn, x[..., 3:] @ turn], axis=3).astype(np.float32)
 
 
+def series(x):
+    return x[:, 0].swapaxes(1, 2).astype(np.float64)
+
+
 def statistics(x):
     """Of each channel in time and in frequency, and the channels' correlations."""
     centred = x[:, 0] - x[:, 0].mean(axis=1, keepdims=True)
@@ -59,7 +63,19 @@ def scored(model, x, y):
 def watch(data, folder, seeds):
     dataset = load_dataset(data)
     x, y = np.asarray(dataset.test.x), dataset.test.y
-    rows, jobs = [], {}
+    train, rows, jobs = np.asarray(dataset.train.x), [], {}
+    rocket = MiniRocketMultivariate(random_state=0).fit(series(train))
+    kernels = FunctionTransformer(lambda x: np.asarray(rocket.transform(series(x))))
+    peers = {
+        "MiniROCKET": make_pipeline(kernels, StandardScaler(), RidgeClassifierCV(np.logspace(-1, 5, 7))),
+        "Random forest on statistics": make_pipeline(
+            FunctionTransformer(statistics), RandomForestClassifier(random_state=0)
+        ),
+    }
+    for name, peer in peers.items():
+        peer.fit(train, dataset.train.y)
+        rows.append([name, *(f"{100 * np.mean(peer.predict(some) != y):.1f}" for some in (x, askew(x))), ""])
+        jobs[name] = lambda peer=peer: peer.predict(x[:1])
     for name, options in ("ffedge, int8", {}), ("ffedge, --vector none", {"vectors": "none"}):
         models = [ours(data, folder, seed=seed, **options)[1] for seed in range(seeds)]
         (error, unknown), (turned, turned_unknown) = np.mean(
@@ -67,18 +83,6 @@ def watch(data, folder, seeds):
         )
         rows.append([name, f"{error:.1f}", f"{turned:.1f}", f"{unknown:.1f} / {turned_unknown:.1f}"])
         jobs[name] = lambda model=models[-1]: model.predict(x[0])
-    series = FunctionTransformer(lambda x: x[:, 0].swapaxes(1, 2).astype(np.float64))
-    ridge = RidgeClassifierCV(np.logspace(-1, 5, 7))
-    peers = {
-        "MiniROCKET": make_pipeline(series, MiniRocketMultivariate(random_state=0), StandardScaler(), ridge),
-        "Random forest on statistics": make_pipeline(
-            FunctionTransformer(statistics), RandomForestClassifier(random_state=0)
-        ),
-    }
-    for name, peer in peers.items():
-        peer.fit(np.asarray(dataset.train.x), dataset.train.y)
-        rows.append([name, *(f"{100 * np.mean(peer.predict(some) != y):.1f}" for some in (x, askew(x))), ""])
-        jobs[name] = lambda peer=peer: peer.predict(x[:1])
     rows = [[*row, f"{1e3 * seconds:.3g}"] for row, seconds in zip(rows, interleaved(jobs, 21).values(), strict=True)]
     print_markdown(["`watch`", "Error", f"Turned by {DEGREES} degrees", "Unknown", "ms a window"], rows)
 
