@@ -104,7 +104,7 @@ def cost(data, model, folder):
 def scout(data, model, folder):
     """The mean is over the exits that the test images take."""
     table("`--exit-loss`", "Error in C, %", "Answered by the scout, %", "Instructions on a Cortex-M4", "RAM")
-    for loss in 0.2, 2:
+    for loss in 0.2, 0.5, 1.5, 3:
         network = ffexport.export(ROOT / "models/cifar10-scout.pt", "nano33ble", folder / "c", exit_loss=loss).network
         (x, y), mode = cifar_images(data, network), network.modes["early-exit"]
         with Builder(folder, FAST).build(network) as host:

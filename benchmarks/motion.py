@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
@@ -76,6 +77,7 @@ def watch(data, folder, seeds):
         peer.fit(train, dataset.train.y)
         rows.append([name, *(f"{100 * np.mean(peer.predict(some) != y):.1f}" for some in (x, askew(x))), ""])
         jobs[name] = lambda peer=peer: peer.predict(x[:1])
+    torch.set_num_threads(1)  # numba, under MiniROCKET, changes it
     for name, options in ("ffedge, int8", {}), ("ffedge, --vector none", {"vectors": "none"}):
         models = [ours(data, folder, seed=seed, **options)[1] for seed in range(seeds)]
         (error, unknown), (turned, turned_unknown) = np.mean(

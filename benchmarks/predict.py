@@ -90,7 +90,7 @@ def against_resnet(data: Dataset, peer: bytes, scratch: Path) -> None:
         bundle = ffexport.export(MODELS / f"cifar10-{name}.pt", "host", scratch / name).folder
         for mode in "one-pass", "early-exit":
             jobs[f"{name}, {mode}"] = ffruntime.load(bundle, mode=mode).predict, frames
-    for loss in 0.2, 2:
+    for loss in 0.2, 0.5, 1.5, 3:
         bundle = ffexport.export(MODELS / "cifar10-scout.pt", "host", scratch / f"scout{loss}", exit_loss=loss).folder
         jobs[f"scout, early-exit, --exit-loss {loss}"] = ffruntime.load(bundle, mode="early-exit").predict, frames
     unquantized = ffexport.export(MODELS / "cifar10-nano.pt", "host", scratch / "float", precision="float").folder

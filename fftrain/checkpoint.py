@@ -26,6 +26,9 @@ from ffruntime.graph.stored import Index, stored_arrays, with_arrays
 from ffruntime.graph.task import Task
 from ffruntime.graph.tensors import Arrays
 from ffruntime.inputs.preprocess import Preprocessing
+from fftrain.models.frozen import Frozen
+from fftrain.rules.base import Rule
+from fftrain.rules.registry import build_rule
 from fftrain.settings import Settings
 
 CHECKPOINT, PROGRESS, VERSION = "ffedge-checkpoint", "ffedge-progress", 2
@@ -112,6 +115,15 @@ class Checkpoint:
     for_int8: Arrays = field(default_factory=dict)  # float parameters that suit the int8 network better
     # Never saved. Readouts' scores for the validation samples, then any other folds, from when they were left out.
     held_out: Arrays = field(default_factory=dict, compare=False, repr=False)
+
+    def module(self) -> Rule | Frozen:
+        settings, network = self.summary.settings, self.network
+        if settings.is_pretrained:
+            return Frozen(network).eval()
+        with torch.random.fork_rng(devices=[]):
+            rule = build_rule(settings, network.preprocessing, network.task)
+        rule.load_state_dict(self.state)
+        return rule.eval()
 
     def int8(self) -> Network:
         return quantize(replace(self.network, parameters={**self.network.parameters, **self.for_int8}), self.ranges)

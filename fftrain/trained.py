@@ -16,7 +16,6 @@ from ffruntime.graph.network import ANOMALY, ONE_PASS, SCOUT
 from fftrain.checkpoint import Checkpoint, Summary, read_checkpoint
 from fftrain.models.frozen import Frozen
 from fftrain.rules.base import Rule
-from fftrain.rules.registry import build_rule
 from fftrain.training.scoring import outputs_of, prepared_batches
 
 
@@ -36,13 +35,7 @@ class Trained:
 
     @cached_property
     def module(self) -> Rule | Frozen:
-        network = self.checkpoint.network
-        if self.summary.settings.is_pretrained:
-            return Frozen(network).eval()
-        with torch.random.fork_rng(devices=[]):
-            rule = build_rule(self.summary.settings, network.preprocessing, network.task)
-        rule.load_state_dict(self.checkpoint.state)
-        return rule.eval()
+        return self.checkpoint.module()
 
     def scores(self, samples: Any, mode: str = ONE_PASS) -> np.ndarray:
         """[samples, outputs]: probabilities, or values in the target's units."""

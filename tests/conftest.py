@@ -1,6 +1,7 @@
 """Small models that the tests share: each is trained and exported once."""
 
 import functools
+import gc
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ import fftrain
 from ffruntime.data import load_dataset
 
 torch.set_num_threads(1)
+gc.freeze()  # or each full collection walks through all of PyTorch
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.devnull)  # no test may come to rely on downloaded weights
 
 MODELS = {

@@ -10,7 +10,7 @@ import torch
 from ffruntime.data import Dataset, Samples
 from ffruntime.errors import OptionError
 from ffruntime.graph.calibrate import calibrate
-from ffruntime.graph.exits import ENOUGH_SAMPLES, ON_LINUX, answer_in_mode, choose_modes
+from ffruntime.graph.exits import ENOUGH_SAMPLES, ON_LINUX, Plan, answer_in_mode, choose_modes
 from ffruntime.graph.metrics import error_of
 from ffruntime.graph.network import EARLY_EXIT, ONE_PASS, SCOUT, Network
 from ffruntime.graph.ops import Operation
@@ -21,7 +21,6 @@ from fftrain.models.spec import LayerSpec, parse_spec
 from fftrain.rules.backprop import Backprop
 from fftrain.rules.energy import Energy
 from fftrain.settings import Request, Settings
-from fftrain.trained import Trained
 from fftrain.training.budget import is_limited, narrower
 from fftrain.training.defaults import settle, spread
 from fftrain.training.familiar import grouped, with_class_statistics
@@ -114,7 +113,7 @@ def with_scout(
     settle_norms(scout, seen.x, np.asarray(seen.y))
     network = scout.joined_to(checkpoint.network)
     outputs = outputs_of(Frozen(network), validation.x) | dict(checkpoint.held_out)
-    plans = {EARLY_EXIT: Trained(checkpoint).module.plans()[EARLY_EXIT]}
+    plans = {EARLY_EXIT: Plan(scout.output)}
     network = replace(network, modes=network.modes | choose_modes(network, plans, outputs, np.asarray(validation.y)))
     first = network.modes[EARLY_EXIT].exits[0]
     if first.terms != (network.layers[scout.shared - 1].readouts[SCOUT],):
@@ -125,7 +124,7 @@ def with_scout(
 
 
 def _untrained(checkpoint: Checkpoint, request: Request) -> Scout:
-    network, rule = checkpoint.network, Trained(checkpoint).module
+    network, rule = checkpoint.network, checkpoint.module()
     if not (isinstance(rule, Energy) and EARLY_EXIT in network.modes and network.preprocessing.kind == "image"):
         raise NoScoutError(ONLY_ENERGY)
     if any(SCOUT in layer.readouts for layer in network.layers):

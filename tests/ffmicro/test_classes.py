@@ -284,7 +284,7 @@ def test_teaching_needs_little_room_and_the_export_sets_it(case, tmp_path):
         done = ffexport.export(case.trained, "nano33ble", tmp_path / f"room{count}", spare_classes=count)
         header = (done.folder / f"src/ff_room{count}.h").read_text()
         assert (f"SPARE_CLASSES {count}\n" in header) == ("_teach(" in header) == bool(count)
-        sizes = footprint(case.network, replace(board, spare_classes=count))
+        sizes = footprint(done.network, replace(board, spare_classes=count))
         assert done.profile.targets["nano33ble"].flash_bytes == sizes.flash_bytes
     for target, count in ("rpi", 2), ("pico", -1):
         with pytest.raises(OptionError, match="--spare-classes"):

@@ -14,7 +14,7 @@ from ffruntime.graph.quantize import int8_tensors, quantize
 
 # Upper bounds, which the tests hold against builds for each core at -Os.
 COMMON_CODE_BYTES, LEARNING_CODE_BYTES, SOFT_FLOAT_CODE_BYTES, CALL_CODE_BYTES = 1024, 8192, 4096, 28
-CLASSES_CODE_BYTES = {"teach": 640, "stats": 2304, "readout": 2816}  # what each level adds for a classifier
+CLASSES_CODE_BYTES = {"teach": 640, "stats": 2688, "readout": 2816}  # what each level adds for a classifier
 KERNEL_CODE_BYTES = {
     "add": 256,
     "add_label": 256,

@@ -22,7 +22,6 @@ THRESHOLDS = (*np.arange(0.3, 0.95, 0.025).round(3).tolist(), 0.95, 0.96, 0.97, 
 TOLERATED_LOSS = 0.002  # the share of samples that stopping early may turn from right to wrong, net
 # Thresholds fit the luck of a few samples. So imagined ones join them, on which the last exit is never wrong.
 IMAGINED_SAMPLES, ENOUGH_SAMPLES = 15, 2000
-TERM_PRICE = 0.04  # one more term must lower the loss by this share
 PRICES = np.geomspace(1, 3000, 36).tolist()  # of a lost sample, in full runs
 
 
@@ -48,7 +47,7 @@ class Plan:
     labels: Labels = "neutral"
     fewest: int = 1
     select: Optional[Callable[[dict[int, float]], Sequence[int]]] = None
-    term_price: float = TERM_PRICE
+    term_price: float = 0.04  # one more term must lower the loss by this share
     earliest: int = 1  # the first layer after which early exit may stop
 
 
@@ -208,8 +207,7 @@ class _Stops:
         self.confidence, self.wrong = answers.max(axis=2), labels != y
         self.passed = np.searchsorted(THRESHOLDS, np.nan_to_num(self.confidence), "right")  # how many each reaches
         # The chance that the last exit is right and this one is not. Counting real mistakes is far noisier.
-        chances = _best_guess(answers, y)[np.arange(len(y)), labels]
-        self.regret = chances[-1] - chances
+        self.regret = self.confidence[-1] - answers[-1][np.arange(len(y)), labels]
         self.regret[:-1] += doubt * (1 - self.confidence[:-1])
         trunk = [network.graph([network.layers[stop.layer - 1].output], mode.labels).macs for stop in mode.exits]
         self.macs = np.array(trunk, float)
@@ -240,7 +238,11 @@ class _Stops:
             replace(stop, threshold=threshold, share=float(np.mean(taken == index)))
             for index, (stop, threshold) in enumerate(zip(self.exits, thresholds))
         )
-        loss = max(regret, wrong - float(self.wrong[-1].mean()))
+        changes = self.wrong[taken, np.arange(len(taken))].astype(int) - self.wrong[-1]
+        # Regret overstates what an exit loses if it knows things that the last does not, as a scout does. Many samples
+        # can show that, by two standard errors.
+        at_most = (changes.sum() + 2 * np.sqrt(np.abs(changes).sum() + IMAGINED_SAMPLES / 4)) / len(taken)
+        loss = float(max(changes.mean(), min(regret, at_most)))
         cost = float(self._times(thresholds)[taken].mean())
         return Tradeoff(self.for_chip, loss, cost, exits, 100 * wrong, confidence)
 
@@ -265,16 +267,6 @@ class _Stops:
             by_threshold[1:] -= len(rows) * (times - self._times(without))[-1]
             thresholds[index] = THRESHOLDS[-1 - by_threshold.argmax()]
         return thresholds
-
-
-def _best_guess(answers: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The last exit's probabilities; or those of it and another, if that one knows more, as a scout does."""
-    *early, last = np.log(answers + 1e-12)
-    best, least = answers[-1], -last[np.arange(len(y)), y].mean() / (1 + TERM_PRICE)
-    for total in (last + each for each in early if len(y) >= ENOUGH_SAMPLES):
-        gain, loss = fit_gain(total, y)
-        best, least = (softmax(np.float32(gain) * total), loss) if loss < least else (best, least)
-    return best
 
 
 def _mean_at(values: np.ndarray, taken: np.ndarray) -> float:
