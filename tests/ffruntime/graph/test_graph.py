@@ -73,7 +73,8 @@ def test_only_layers_that_help_are_summed_and_exits_lose_little(checkpoint_of, m
     assert modes["early-exit"].error <= modes["one-pass"].error + 0.2
 
 
-def test_an_exit_with_mistakes_of_its_own_is_not_blamed_for_each_disagreement(checkpoint_of):
+def test_an_exit_with_mistakes_of_its_own_is_not_blamed_for_each_disagreement(checkpoint_of, monkeypatch):
+    monkeypatch.setattr(exits, "ON_LINUX", exits.ON_LINUX._replace(call=0))
     network, random = read_checkpoint(checkpoint_of("energy")).network, np.random.default_rng(0)
     y = random.integers(0, 10, 4000)
     scout, last = (2.5 * np.eye(10)[y] + random.normal(size=(4000, 10)) for _ in range(2))
