@@ -47,7 +47,7 @@ def hinton(
 
 
 def cifar(model: str, epochs: int, published: Any, **options: Any) -> Run:
-    return Run("cifar10", {"model": model, "epochs": epochs, **options}, published)
+    return Run("cifar10", {"model": model, "epochs": epochs, "scout": False, **options}, published)
 
 
 MNIST_DENSE, MNIST_CONV = paper((8.6, 8.0), (7.3, 7.2)), paper((4.5, 4.4), (4.9, 5.0))
@@ -72,8 +72,8 @@ TABLES = {
         "paper-deep": cifar("paper-deep", 30, FF_DEEP),
     },
     "energy": {
-        "tiny": cifar("tiny", 5, FF_TINY),
-        "tiny-chunk-1": cifar("tiny", 5, FF_TINY, chunk=1),
+        "tiny": cifar("tiny", 5, FF_TINY, rule_options={"heads": "no"}),
+        "tiny-chunk-1": cifar("tiny", 5, FF_TINY, chunk=1, rule_options={"heads": "no"}),
         "tiny-backprop": cifar("tiny", 5, FF_TINY, rule="backprop"),
         "small": cifar("small", 100, FF_SMALL),
         "medium": cifar("medium", 100, FF_MEDIUM),

@@ -51,6 +51,7 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> None:
         for weight, momentum in zip(self.weights, self.momenta, strict=True):
+            assert weight.grad is not None
             momentum.mul_(MUON_MOMENTUM).add_(weight.grad)
             nesterov = weight.grad.add(momentum, alpha=MUON_MOMENTUM)
             update = orthogonalize(nesterov.flatten(1).to(self.precision)).reshape(weight.shape)
