@@ -1,7 +1,7 @@
 """Hold a bundle's answers under another Python against this machine's. `.ci/arm` and `.ci/old-engines` use it.
 
 board-check.py export FOLDER TARGET...          make five models (one is pretrained), and export them for each target
-board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict, finetune and eval on each engine (a,b), then stream
+board-check.py run FOLDER/TARGET ENGINES PYTHON...   predict on each engine (a,b), finetune, then stream
 """
 
 import json
@@ -63,7 +63,7 @@ def export(folder: Path, targets: list[str]) -> None:
             ffexport.export(model, target, folder / target / name)
 
 
-def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) -> None:
+def check_classifiers(bundles: Path, engine: str, board: list[str], state: str, learns: bool) -> None:
     data, where = bundles.parent, f"{bundles.name}, {engine}"
 
     def both(model: str, *arguments: object) -> tuple[list[dict], list[dict]]:
@@ -84,6 +84,8 @@ def check_classifiers(bundles: Path, engine: str, board: list[str], state: str) 
         predict = bundles / "photos", "predict", data / "digit.png", "--engine", engine
         megabytes = peak_megabytes([*board, *predict]) - peak_megabytes([*board, "-c", ""])
         report(f"{where}, photos' memory", 0 <= megabytes < MOST_MEGABYTES, f"{megabytes:.0f} MB more than idle")
+    if not learns:
+        return
 
     conv, learned = bundles / "conv", ("--state", state)
     (before,) = ffrun(HOST, conv, "eval", data / "shifted-test.npz")
@@ -134,6 +136,7 @@ if __name__ == "__main__":
         export(Path(path), rest)
     else:
         with TemporaryDirectory() as scratch:
-            for engine in rest[0].split(","):
-                check_classifiers(Path(path), engine, rest[1:], f"{scratch}/{engine}")
+            for index, engine in enumerate(rest[0].split(",")):
+                learns = not (index and rest[1].startswith("qemu"))  # emulated, an update takes a minute
+                check_classifiers(Path(path), engine, rest[1:], f"{scratch}/{engine}", learns)
             check_forecaster(Path(path), rest[1:], scratch)

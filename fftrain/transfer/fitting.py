@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from ffruntime.data import Dataset, Samples
 from ffruntime.errors import OptionError
@@ -48,6 +49,7 @@ def refuse_training_options(request: Request, resume: bool) -> None:
         )
 
 
+@threadpool_limits.wrap(1, "blas")  # numpy's idle threads would spin on the cores that PyTorch needs next
 def fit_pretrained(
     start: Foreign | Pretrained | Checkpoint,
     dataset: Dataset,
