@@ -69,7 +69,7 @@ def plain_step(model: str) -> Callable[[], object]:
 
 def peak_megabytes(rule_name: str, model: str, chunk: int | None, precision: torch.dtype) -> float:
     """The most that PyTorch's allocator holds during a step, beyond the weights, their gradients and the batch."""
-    rule = network(rule_name, model, chunk)
+    rule = network(rule_name, model, None)
     x, runs = rule.prepare(PIXELS), chunks(len(rule.bodies), chunk or len(rule.bodies), 0)
     learn_locally(rule, x, LABELS, runs, precision)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
